@@ -51,6 +51,7 @@ class SpeechService:
         try:
             synthesis.start(texts, before)
             self._admitted.add(synthesis)
+            synthesis.ended.add_done_callback(lambda _: self._admitted.discard(synthesis))
             yield
         except StageError as error:
             if self.tts().ready:
@@ -58,7 +59,6 @@ class SpeechService:
             raise NotReady(str(error)) from None
         finally:
             synthesis.cancel()
-            synthesis.ended.add_done_callback(lambda _: self._admitted.discard(synthesis))
 
 
 def _short(model: str) -> str:
