@@ -30,7 +30,7 @@ def bfloat16(folder: Path, device: torch.device) -> None:
             for dtype in (torch.float32, torch.bfloat16)
         )
         found = check.fast_logits(backend, count, prompt, frames[:16])
-        print(f"Forced logits, a prompt of {len(prompt.text)} rows in a batch of {count}, against float32:")
+        print(f"Forced logits, a prompt of {len(prompt.rows)} rows in a batch of {count}, against float32:")
         for name, logits in (("fast", found), ("plain bfloat16", rounded)):
             mean = ((logits - exact).std(-1) / exact.std(-1)).mean()
             print(f"  {name}: mean error {mean:.2%}, worst {check.logit_error(logits, exact):.2%}")

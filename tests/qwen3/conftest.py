@@ -1,6 +1,13 @@
 import functools
+from dataclasses import replace
 
 import pytest
+
+from s2s_handlers.tts.qwen3 import backends, handler
+from s2s_handlers.tts.qwen3.engine import Engine
+from s2s_handlers.tts.qwen3.handler import Qwen3TTS
+from s2s_handlers.tts.qwen3.model.tokenizer import TextTokenizer
+from tests.qwen3.script import Script
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +25,28 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_voices(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def script(checkpoint):
+    return Script(checkpoint())
+
+
+@pytest.fixture(scope="session")
+def tokenizer(checkpoint):
+    return TextTokenizer(checkpoint())
+
+
+@pytest.fixture
+def start(checkpoint, script, tokenizer, monkeypatch):
+    engines = []
+
+    def start_engine(_, setup, *rest, **more):
+        engines.append(Engine(replace(setup, backend=lambda _: (script, "a script", False))))
+        return engines[-1]
+
+    monkeypatch.setattr(backends, "start", start_engine)
+    monkeypatch.setattr(handler, "TextTokenizer", lambda _: tokenizer)  # slow to load
+    yield lambda folder=None, **options: Qwen3TTS(str(folder or checkpoint()), "cpu", **options)
+    for engine in engines:
+        engine.close()

@@ -1,71 +1,19 @@
 """The handler's own rules, over the real engine and a network that plays a script."""
 
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from s2s import Audio, Job, Overloaded, S2SError, SettingError, Settings, Text
 from s2s.job import Channel
-from s2s_handlers.tts.qwen3 import backends, handler
-from s2s_handlers.tts.qwen3.engine import Engine, EngineError, Setup
-from s2s_handlers.tts.qwen3.engine.scheduler import Limits
-from s2s_handlers.tts.qwen3.handler import Qwen3TTS, frame_cap
-from s2s_handlers.tts.qwen3.model.config import Sampling, read_config
-from s2s_handlers.tts.qwen3.model.tokenizer import TextTokenizer
+from s2s_handlers.tts.qwen3 import backends
+from s2s_handlers.tts.qwen3.engine import EngineError, Setup
+from s2s_handlers.tts.qwen3.handler import Qwen3TTS
+from s2s_handlers.tts.qwen3.model.config import Sampling
+from s2s_handlers.tts.qwen3.utterance import frame_cap
+from tests.qwen3.script import FRAME
 from tests.qwen3.speaking import joined, opened, sounds_the_same, speak
-
-FRAME = 1920
-
-
-class Script:
-    """Frame i is at `levels[i]`, and the end code follows the last; if `endless`, the last repeats."""
-
-    limits = Limits(streams=2, batch_rows=128, batch_frames=16, pages=512)
-
-    def __init__(self, folder):
-        self.config, self.levels, self.endless, self.rows = read_config(folder), [0.5] * 3, False, []
-
-    def open(self, row):
-        self.rows.append(row)
-        return 0
-
-    def talk(self, shares):
-        pass
-
-    def predict(self, rows):
-        ended = [row.may_end and not self.endless and row.made >= len(self.levels) for row in rows]
-        return np.array([[self.config.ids.end * end] + [0] * 15 for end in ended])
-
-    def render(self, shares):
-        frames = [row.rendered + index for row, count in shares for index in range(count)]
-        return np.float32([np.full(FRAME, self.levels[min(it, len(self.levels) - 1)]) for it in frames])
-
-
-@pytest.fixture
-def script(checkpoint):
-    return Script(checkpoint())
-
-
-@pytest.fixture(scope="module")
-def tokenizer(checkpoint):
-    return TextTokenizer(checkpoint())
-
-
-@pytest.fixture
-def start(checkpoint, script, tokenizer, monkeypatch):
-    engines = []
-
-    def start_engine(_, setup, *rest, **more):
-        engines.append(Engine(replace(setup, backend=lambda _: (script, "a script", False))))
-        return engines[-1]
-
-    monkeypatch.setattr(backends, "start", start_engine)
-    monkeypatch.setattr(handler, "TextTokenizer", lambda _: tokenizer)  # slow to load
-    yield lambda folder=None, **options: Qwen3TTS(str(folder or checkpoint()), "cpu", **options)
-    for engine in engines:
-        engine.close()
 
 
 def test_each_text_precedes_its_audio_and_one_without_words_has_none(start):
@@ -192,7 +140,7 @@ def test_an_error_in_the_live_text_reaches_the_caller(start):
 )
 def test_language(start, script, configured, settings, code):
     speak(start(language=configured), **settings)
-    assert script.rows[-1].request.prompt.codes[5, 0] == (code or script.config.ids.think_close)
+    assert script.rows[-1].request.prompt.rows[5][1] == (code or script.config.ids.think_close)
 
 
 def test_options_reach_the_engine_and_a_request_overrides_them(start, script):
@@ -207,7 +155,7 @@ def test_options_reach_the_engine_and_a_request_overrides_them(start, script):
     assert third.sampling.predictor_temperature == 0.3
     assert not first.prompt.queued and second.prompt.queued
     assert second.prompt.prefix_rows > first.prompt.prefix_rows
-    assert tts.voices[0] == "aiden" and first.prompt.codes[first.prompt.speaker_row, 0] == 2861
+    assert tts.voices[0] == "aiden" and first.prompt.rows[first.prompt.speaker_row][1] == 2861
 
 
 @pytest.mark.parametrize(

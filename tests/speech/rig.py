@@ -1,6 +1,8 @@
 """A scripted TTS, and a real server on loopback around it."""
 
 import io
+import json
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -9,6 +11,8 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from s2s import Audio, Handler, Overloaded, SettingError
+
+PATH = "/v1/audio/speech"
 
 
 def tone(seconds, rate=24_000, pitch=440):
@@ -60,6 +64,19 @@ class ScriptedTTS(Handler):
             if "break" in text and index == 5:
                 raise RuntimeError("no luck")
             yield Audio(chunk, self.rate)
+
+
+def ask(text="Hello.", **fields):
+    return {"input": text, "response_format": "pcm", **fields}
+
+
+def raw_request(address, text, **fields):
+    host, port = address.split(":")
+    body = json.dumps(ask(text, **fields)).encode()
+    client = socket.create_connection((host, int(port)))
+    client.sendall(f"POST {PATH} HTTP/1.1\r\nHost: {address}\r\nContent-Length: {len(body)}\r\n\r\n".encode())
+    client.sendall(body)
+    return client
 
 
 def likeness(heard, said):

@@ -2,7 +2,6 @@ import asyncio
 import base64
 import io
 import json
-import socket
 import subprocess
 import sys
 import time
@@ -14,14 +13,24 @@ import numpy as np
 import openai
 import pytest
 
-from s2s import Overloaded, Settings, Text
+from s2s import Settings, Text
 from s2s.audio import to_pcm16
 from s2s.transports.speech import http as endpoint
 from s2s.transports.speech import synthesis
 from s2s.transports.speech.requests import pick_voice
-from tests.speech.rig import ScriptedTTS, decode, likeness, pitch, serving, tone, until
+from tests.speech.rig import (
+    PATH,
+    ScriptedTTS,
+    ask,
+    decode,
+    likeness,
+    pitch,
+    raw_request,
+    serving,
+    tone,
+    until,
+)
 
-PATH = "/v1/audio/speech"
 CODECS = {"mp3": "mp3", "opus": "opus", "aac": "aac", "flac": "flac", "wav": "pcm_s16le", "pcm": "pcm_s16le"}
 
 
@@ -29,19 +38,6 @@ CODECS = {"mp3": "mp3", "opus": "opus", "aac": "aac", "flac": "flac", "wav": "pc
 def sdk(speech_server):
     with openai.OpenAI(base_url=f"http://{speech_server[0]}/v1", api_key="none", max_retries=0) as client:
         yield client
-
-
-def ask(text="Hello.", **fields):
-    return {"input": text, "response_format": "pcm", **fields}
-
-
-def raw_request(address, text):
-    host, port = address.split(":")
-    body = json.dumps(ask(text)).encode()
-    client = socket.create_connection((host, int(port)))
-    client.sendall(f"POST {PATH} HTTP/1.1\r\nHost: {address}\r\nContent-Length: {len(body)}\r\n\r\n".encode())
-    client.sendall(body)
-    return client
 
 
 @pytest.mark.parametrize("rate", [24_000, 22_050])
@@ -221,23 +217,6 @@ def test_a_failure_while_the_handler_starts_again_says_to_retry(http, tts, monke
     monkeypatch.setattr(ScriptedTTS, "ready", False)
     refused = http.post(PATH, json=ask("crash"))
     assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-
-
-def test_a_handler_that_starts_at_once_says_each_piece_once_and_may_refuse(http, tts):
-    def refuse(items, job):
-        raise Overloaded("The engine is full.")
-        yield
-
-    tts.starts_at_once = True
-    assert (
-        len(http.post(PATH, json=ask("A long sentence, " * 15 + "at its end. " + "Next. " * 30)).content)
-        == 96_000
-    )
-    assert (len(tts.texts), len(tts.jobs)) == (2, 1)
-    tts.process = refuse
-    assert [http.post(PATH, json=ask()).status_code for _ in range(4)] == [429] * 4
-    del tts.process
-    assert http.post(PATH, json=ask()).status_code == 200
 
 
 def test_a_later_failure_cannot_pass_for_the_end(http, tts):

@@ -41,8 +41,13 @@ def encode(audio: Iterable[Audio], format: Format, speed: float = 1.0) -> Iterat
         return
     chunks = map(to_pcm16, samples)
     if format == "wav":
-        yield _wav_header(_UNKNOWN_SIZE) + next(chunks, b"")
+        yield stream_header(format) + next(chunks, b"")
     yield from chunks
+
+
+def stream_header(format: Format) -> bytes:
+    """What goes before 16-bit samples whose length is not yet known."""
+    return _wav_header(_UNKNOWN_SIZE) if format == "wav" else b""
 
 
 def join(chunks: Iterable[bytes], format: Format) -> bytes:

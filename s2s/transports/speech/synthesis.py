@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from s2s.audio import to_pcm16
 from s2s.errors import S2SError, StageError
 from s2s.handler import Handler
 from s2s.job import Chain, Job, Link
 from s2s.messages import Audio, Settings, Text
-from s2s.transports.speech.encoding import Format, encode
+from s2s.transports.speech.encoding import Format, encode, stream_header
 
 MAX_UNREAD_BYTES = 8 << 20
 MAX_WAIT_SECONDS = 120.0  # for a chunk; Qwen3-TTS on a small CPU takes about a second a frame
@@ -45,23 +46,18 @@ class Synthesis(Handler[Text, bytes]):
         self._output: asyncio.Queue[bytes | StageError | None] = asyncio.Queue()
         self._bytes_made = 0  # the job's thread writes this, and feeds the listener
         self._bytes_read = 0
-        self._outputs: Iterator[Any] | None = None  # the handler's, if `start` began them
+        self._direct: AsyncIterator[Audio] | None = None  # the handler's audio, if it needs no thread
 
     def start(self, texts: Iterable[Text], before: Sequence[Link] = ()) -> None:
-        # A thread takes half a millisecond to start, and an engine can be at work meanwhile.
-        if getattr(self._tts, "starts_at_once", False) and isinstance(texts, list) and not before:
-            self._outputs = self._tts.process(iter(texts), self._job)
-            try:
-                next(self._outputs, None)
-            except Exception as error:
-                raise StageError("tts", error) from error
+        if isinstance(texts, list) and len(texts) == 1 and not before and self._start_directly(texts[0]):
+            return
         Chain(self._job, [*before, Link("tts", self)], texts, self._deliver, partial(self._soon, self._end))
 
     async def read(self) -> bytes | None:
         """The next chunk, or None after the last or a cancel. Raises `StageError` if the handler fails."""
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
-                item = await self._output.get()
+                item = await (self._read_directly(self._direct) if self._direct else self._output.get())
         except TimeoutError:
             raise StageError("tts", S2SError(f"it gave no audio for {MAX_WAIT_SECONDS:g} s")) from None
         if self._job.cancelled:
@@ -79,13 +75,37 @@ class Synthesis(Handler[Text, bytes]):
         if not self.ended.done():
             self._job.cancel()
             self._output.put_nowait(None)
+            if self._direct:
+                self.ended.set_result(None)
 
     def process(self, items: Iterator[Text], job: Job) -> Iterator[bytes]:
-        outputs = self._outputs or self._tts.process(items, job)
+        outputs = self._tts.process(items, job)
         try:
             yield from encode(self._audio(outputs, job), self._format, self._speed)
         finally:
             getattr(outputs, "close", lambda: None)()
+
+    def _start_directly(self, text: Text) -> bool:
+        """Threads that take turns at the interpreter lock delay every chunk, so a handler that only waits
+        for an engine may give its 24 kHz audio to the event loop. Encoders are too slow to run there."""
+        speak = getattr(self._tts, "speak_without_waiting", None)
+        if speak and self._format in ("pcm", "wav") and self._speed == 1:
+            try:
+                audio = speak(text.text, self._job)
+            except Exception as error:
+                raise StageError("tts", error) from error
+            self._direct = audio and aiter(audio)
+        return self._direct is not None
+
+    async def _read_directly(self, outputs: AsyncIterator[Audio]) -> bytes | None:
+        try:
+            audio = await anext(outputs, None)
+        except Exception as error:
+            raise StageError("tts", error) from error
+        if audio is None:
+            return None
+        self._listener.hear(audio.seconds)
+        return (b"" if self._bytes_read else stream_header(self._format)) + to_pcm16(audio.samples)
 
     def _audio(self, outputs: Iterator[Any], job: Job) -> Iterator[Audio]:
         for item in outputs:

@@ -56,7 +56,7 @@ def run(backend, requests, gap=0, cancel=None, chunks=(2, 2, 4, 8)):
             loop.take(Submit(*waiting.pop(0)))
         for output in loop.step() or ():
             listener = heard[output.stream]
-            listener.chunks += [] if output.samples is None else [output.samples]
+            listener.chunks += [np.frombuffer(output.samples, np.float32)] if output.samples else []
             listener.codes += output.codes
             listener.stop = output.stop
             loop.take(Pace(output.stream, len(listener.codes), None))

@@ -57,7 +57,7 @@ def test_closing_fails_the_streams_and_refuses_more(engine, checkpoint):
 def test_a_prompt_past_the_context_is_refused(engine, checkpoint):
     (request,) = crowd.requests(checkpoint(), 1, frames=1)
     with pytest.raises(EngineError, match="room for 32767"):
-        engine.submit(replace(request, prompt=replace(request.prompt, text=np.zeros(32768))))
+        engine.submit(replace(request, prompt=replace(request.prompt, rows=[()] * 32768)))
 
 
 def test_a_failure_to_load_says_why(tmp_path):

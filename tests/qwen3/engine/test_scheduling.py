@@ -1,5 +1,7 @@
 """The scheduler and the loop, over a backend that keeps books instead of tensors."""
 
+import gc
+import weakref
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -64,7 +66,7 @@ class Ledger:
 
 def request(rows=10, reference=0, queued=(), **fields):
     frames = np.ones((reference, 16), np.int64) if reference else None
-    prompt = Prompt(np.arange(rows), np.full((rows, 16), -1), queued, rows, reference=frames)
+    prompt = Prompt([[token, *[-1] * 16] for token in range(rows)], queued, rows, reference=frames)
     return Request(prompt, **{"seed": 0, "max_frames": 20, **fields})
 
 
@@ -107,7 +109,7 @@ def test_reference_frames_go_through_the_codec_unheard():
 
 
 @pytest.mark.parametrize("others", [1, FEW_STREAMS])
-def test_a_new_stream_goes_first_and_only_a_crowd_rides_along_but_never_in_the_codec(others):
+def test_a_new_stream_goes_first_and_only_a_crowd_rides_along(others):
     rig = Rig(Ledger(replace(ROOMY, batch_rows=512, batch_frames=512)))
     for stream in range(others):
         rig.take(Submit(stream, request(max_frames=200, chunk_frames=(8, 1))))
@@ -116,7 +118,12 @@ def test_a_new_stream_goes_first_and_only_a_crowd_rides_along_but_never_in_the_c
     assert rig.run(until=bool)[0].stream == 99
     riders = dict.fromkeys(range(others), 1) if others > 1 else {}
     frame = [("talk", {99: 1, **riders}), ("predict", {99: 1, **riders})]
-    assert rig.backend.steps == [("talk", {99: 10, **riders}), frame[1], *frame, ("render", {99: 2})]
+    assert rig.backend.steps == [
+        ("talk", {99: 10, **riders}),
+        frame[1],
+        *frame,
+        ("render", {99: 2, **riders}),
+    ]
 
 
 def test_a_stream_that_is_ahead_is_rendered_before_younger_ones_talk_on():
@@ -171,6 +178,21 @@ def test_a_stream_that_is_not_read_rests_until_it_is():
     assert len(frames_in(rig.run())) == READ_AHEAD_FRAMES
     rig.take(Pace(0, 100, None))
     assert len(frames_in(rig.run())) == 9
+
+
+def test_the_loop_leaves_no_garbage_as_its_process_collects_none_under_load():
+    gc.disable()
+    try:
+        rig = Rig(Ledger(replace(ROOMY, pages=2), fault_at=(0, 5)))
+        for stream in range(4):
+            rig.take(Submit(stream, request()))
+        rows = [weakref.ref(row) for row in rig.loop.rows.values()]
+        rig.run(until=bool)
+        rig.take(Cancel(1))
+        rig.run()
+        assert [row() for row in rows] == [None] * 4
+    finally:
+        gc.enable()
 
 
 def test_nan_fails_its_own_stream_only():

@@ -3,22 +3,22 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from s2s import Audio, Handler, Job, Overloaded, S2SError, SettingError, Settings, Text
+from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text
 from s2s_handlers._hub import fetch, read_json
 
 from . import backends
 from .engine import EngineError, EngineFull, ProfileName, Request, Setup, Stream, resolve_profile
 from .live import LiveFeed, has_words
-from .model.config import FRAME_SAMPLES, FRAME_SECONDS, SAMPLE_RATE, CheckpointError, Sampling, read_config
+from .model.config import CheckpointError, Sampling, read_config
 from .model.prompt import PromptBuilder, Voice
 from .model.tokenizer import TextTokenizer
 from .options import Frames, Manner, Options, Penalty, Temperature, TextFeed, TopK, TopP, language_name
-from .silence import LONGEST_PAUSE_SECONDS, SilenceWatch
+from .utterance import Utterance, engine_errors_explained, frame_cap
 from .voices import VoiceLibrary
 
 log = logging.getLogger(__name__)
@@ -32,14 +32,8 @@ def default_model(backend: backends.Backend) -> str:
     return f"Qwen/Qwen3-TTS-12Hz-{'0.6B' if backend == 'cpu' else '1.7B'}-CustomVoice"
 
 
-def frame_cap(tokens: int) -> int:
-    """3.2 s and 0.8 s a token: about three times what ordinary speech takes."""
-    return 40 + 10 * tokens
-
-
 class Qwen3TTS(Handler[Text, Text | Audio]):
     takes_live_text = True
-    starts_at_once = True  # its first output is the text, which it has by then handed to the engine
 
     def __init__(
         self,
@@ -125,12 +119,17 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
 
     def process(self, items: Iterator[Text], job: Job) -> Iterator[Text | Audio]:
         manner = self._manner(job.settings)
-        try:
+        with engine_errors_explained():
             yield from (self._speak_live if job.settings.live_text else self._speak)(items, manner, job)
-        except EngineFull as error:
-            raise Overloaded(f"{error}.") from None
-        except EngineError as error:
-            raise S2SError(f"{error}.") from error
+
+    def speak_without_waiting(self, text: str, job: Job) -> AsyncIterable[Audio] | None:
+        """For the speech API's event loop. The stream holds its row until the job is cancelled."""
+        if not has_words(self._tokenizer.clean(text)):
+            return None
+        manner = self._manner(job.settings)
+        with engine_errors_explained():
+            stream = self._submit(self._tokenizer.encode(text), manner, job, finished=True)
+        return Utterance(stream, manner.options, job)
 
     def _speak(self, items: Iterator[Text], manner: Manner, job: Job) -> Iterator[Text | Audio]:
         patience = 0.0
@@ -144,7 +143,7 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             stream = self._submit(tokens, manner, job, finished=True, patience=patience)
             try:
                 yield item
-                yield from _listen(stream, manner.options, job)
+                yield from Utterance(stream, manner.options, job)
             finally:
                 stream.cancel()
             patience = WAIT_FOR_A_ROW_SECONDS
@@ -156,7 +155,7 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             stream = self._submit(feed.tokens, manner, job, finished=feed.finished)
             try:
                 feed.start(stream)
-                for audio in _listen(stream, manner.options, job, feed):
+                for audio in Utterance(stream, manner.options, job, feed):
                     yield from feed.begun_by(seconds)
                     yield audio
                     seconds += audio.seconds
@@ -178,7 +177,7 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             streamed=manner.streamed,
             finished=finished,
         )
-        if (rows := len(prompt.text)) >= (context := self.engine.ready.context):
+        if (rows := len(prompt.rows)) >= (context := self.engine.ready.context):
             raise SettingError("input", f"The text makes {rows} tokens, and there is room for {context - 1}.")
         cap = options.max_frames or (frame_cap(len(tokens)) if finished else context)
         request = Request(
@@ -265,28 +264,3 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             if isinstance(error, EngineError):
                 raise S2SError(f"Qwen3-TTS failed its warm-up: {error}") from error
             raise
-
-
-def _listen(stream: Stream, options: Options, job: Job, feed: LiveFeed | None = None) -> Iterator[Audio]:
-    """The audio, until it ends or runs away. The engine caps all but live text, whose length comes late."""
-    watch, frames, cut = SilenceWatch(options.trim_silence), 0, None
-    for samples in stream:
-        frames += len(samples) // FRAME_SAMPLES
-        job.keep_alive()  # leading silence yields nothing
-        if len(playable := watch.pass_on(samples)):
-            yield Audio(playable, SAMPLE_RATE)
-            stream.set_deadline(job.deadline())
-        if watch.died_away and not options.ignore_eos:
-            cut = f"it had been silent for {LONGEST_PAUSE_SECONDS} s"
-        elif feed and feed.finished and not options.max_frames and frames >= frame_cap(len(feed.tokens)):
-            cut = "that is too long for its text"
-        if cut:
-            break
-    if stream.stop == "cancelled":
-        return
-    if not watch.heard:
-        raise S2SError("Qwen3-TTS made nothing but silence.")
-    if stream.stop == "max_frames":
-        cut = "it reached max_frames" if frames == options.max_frames else "that is too long for its text"
-    if cut and not options.ignore_eos:
-        log.warning("Qwen3-TTS did not finish, and was cut at %.1f s: %s", frames * FRAME_SECONDS, cut)

@@ -1,12 +1,18 @@
 """The caller's side of the engine. Every method is thread-safe, and only iterating waits."""
 
+import asyncio
 import itertools
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
-from ..model.config import FRAME_SAMPLES, FRAME_SECONDS
+import numpy as np
+
+from ..model.config import FRAME_CODES, FRAME_SAMPLES, FRAME_SECONDS
 from .hosts import ProcessHost, ThreadHost
 from .messages import (
     READ_AHEAD_FRAMES,
@@ -32,11 +38,17 @@ class Stream:
 
     def __init__(self, engine: "Engine", number: int) -> None:
         self.stop: Stop | None = None  # why it ended, once iteration has
-        self.codes: list[Sequence[int]] = []  # 16 for each frame that has arrived
+        self._codes = array("h")  # flat, as a list for each frame would set off the garbage collector
         self._engine, self._number = engine, number
         self._outputs: SimpleQueue[Samples | Stop | EngineError] = SimpleQueue()
+        self._wake: Callable[[], object] = lambda: None  # an event loop that waits for them
         self._read = 0
         self._paced = Pace(number, 0, None)
+
+    @property
+    def codes(self) -> list[list[int]]:
+        """16 for each frame that has arrived."""
+        return np.reshape(self._codes[:], (-1, FRAME_CODES)).tolist()
 
     def __iter__(self) -> Iterator[Samples]:
         return self
@@ -54,6 +66,19 @@ class Stream:
             self._pace(self._paced.origin)
         return output
 
+    def __aiter__(self) -> "Stream":
+        self._arrived = asyncio.Event()
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, self._arrived.set)
+        return self
+
+    async def __anext__(self) -> Samples:
+        while not self.stop and self._outputs.empty():
+            await self._arrived.wait()
+            self._arrived.clear()
+        if (samples := next(self, None)) is None:
+            raise StopAsyncIteration
+        return samples
+
     def append(self, tokens: Iterable[int], *, final: bool = False) -> None:
         """More text for a live request. With `final`, the engine adds the token that ends the text."""
         self._engine._send(Append(self._number, tuple(tokens), final))
@@ -70,8 +95,13 @@ class Stream:
     def cancel(self) -> None:
         """End the iteration at once, and free the row after the step that is running."""
         self.stop = self.stop or "cancelled"
-        self._outputs.put("cancelled")
+        self._put("cancelled")
         self._engine._cancel(self._number)
+
+    def _put(self, output: Samples | Stop | EngineError) -> None:
+        self._outputs.put(output)
+        with suppress(RuntimeError):  # the event loop has closed
+            self._wake()
 
     def _pace(self, origin: float | None) -> None:
         self._paced = Pace(self._number, self._read, origin)
@@ -103,7 +133,7 @@ class Engine:
 
     def submit(self, request: Request) -> Stream:
         """Raises EngineFull if there is no free row, and EngineError if the request can never be served."""
-        if (rows := len(request.prompt.text)) >= self.ready.context:
+        if (rows := len(request.prompt.rows)) >= self.ready.context:
             raise EngineError(f"The prompt has {rows} tokens, and there is room for {self.ready.context - 1}")
         if min((request.max_frames, *(request.chunk_frames or ()))) < 1:
             raise EngineError("max_frames and chunk_frames must be at least 1")
@@ -137,7 +167,7 @@ class Engine:
         with self._lock:
             self._trouble = trouble
             while self._streams:
-                self._streams.popitem()[1]._outputs.put(EngineError(trouble))
+                self._streams.popitem()[1]._put(EngineError(trouble))
 
     def _receive(self) -> None:
         while True:
@@ -150,11 +180,11 @@ class Engine:
             for output in outputs:
                 with self._lock:
                     stream = (self._streams.pop if output.stop else self._streams.get)(output.stream, None)
-                if stream and output.samples is not None:
-                    stream.codes += output.codes
-                    stream._outputs.put(output.samples)
+                if stream and output.samples:
+                    stream._codes.extend(itertools.chain.from_iterable(output.codes))
+                    stream._put(np.frombuffer(output.samples, np.float32))
                 if stream and output.stop:
-                    stream._outputs.put(output.stop)
+                    stream._put(output.stop)
 
     def _restart(self, error: EngineError) -> bool:
         log.error("The speech engine stopped, and is starting again: %s", error)

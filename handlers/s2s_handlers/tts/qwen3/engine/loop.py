@@ -7,8 +7,6 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-import numpy as np
-
 from ..model.config import ModelConfig
 from ..model.prompt import Codes
 from .messages import Append, Cancel, Command, EngineError, Output, Pace, Ready, Samples, Setup, Submit
@@ -32,7 +30,7 @@ class Backend(Protocol):
         """[rows, 16]: each row's next frame, with a negative code where the logits were not finite."""
 
     def render(self, shares: Shares) -> Samples:
-        """[frames, 1920]: each row's next frames, one row after the other."""
+        """[frames, 1920] in float32: each row's next frames, one row after the other."""
 
 
 class Loop:
@@ -43,7 +41,7 @@ class Loop:
         self._backend, self._profile, self._clock = backend, profile, clock
         self._slots = list(reversed(range(backend.limits.streams)))
         self._pages = list(reversed(range(backend.limits.pages)))
-        self._held: dict[Row, list[Samples]] = {}  # the rendered part of each row's next chunk
+        self._held: dict[Row, list[bytes]] = {}  # the rendered part of each row's next chunk
 
     def take(self, command: Command) -> None:
         row = self.rows.get(command.stream)  # None if it ended while the command was on its way
@@ -79,7 +77,9 @@ class Loop:
             case Render(shares):
                 samples = self._backend.render(shares)
                 for row, count in shares:
-                    self._held[row] += list(samples[:count][max(0, row.first - row.rendered) :])
+                    self._held[row] += [
+                        it.tobytes() for it in samples[max(0, row.first - row.rendered) : count]
+                    ]
                     row.rendered += count
                     samples = samples[count:]
                 return [output for row, _ in shares if (output := self._deliver(row))]
@@ -116,7 +116,7 @@ class Loop:
             row.origin = self._clock()
         if stop:
             self._remove(row)
-        return Output(row.stream, np.concatenate(held) if held else None, codes, stop)
+        return Output(row.stream, bytearray().join(held), codes, stop)
 
     def _free_pages(self, row: Row) -> None:
         self._pages += row.pages
@@ -138,8 +138,9 @@ def serve(setup: Setup, inbox: SimpleQueue[Command | None], send: Callable[[Any]
     """Sends `Ready`, then lists of `Output`, until the inbox gives None."""
     backend, description, fast = (setup.backend or _open_torch)(setup)
     loop = Loop(backend, setup.profile)
-    if threading.current_thread() is threading.main_thread():
-        gc.freeze()  # the process is ours, and a full collection over torch's objects stalls every stream
+    if own_process := threading.current_thread() is threading.main_thread():
+        gc.freeze()
+        gc.disable()  # a collection stalls every stream, so it waits until there are none
     send(Ready(description, fast, backend.limits.streams, backend.limits.context))
     outputs: list[Output] | None = None
     while True:
@@ -150,3 +151,5 @@ def serve(setup: Setup, inbox: SimpleQueue[Command | None], send: Callable[[Any]
             outputs = []
         if outputs := loop.step():
             send(outputs)
+        elif own_process and not loop.rows:
+            gc.collect()

@@ -82,7 +82,7 @@ class Ready:
 @dataclass(frozen=True)
 class Output:
     stream: int
-    samples: Samples | None = None
+    samples: bytearray | None = None  # float32; an array takes several times as long to pickle
     codes: Sequence[Sequence[int]] = ()
     stop: Stop | EngineError | None = None
 

@@ -36,11 +36,11 @@ class Row:
     ) -> None:
         prompt = request.prompt
         self.stream, self.slot, self.request, self.ids = stream, slot, request, ids
-        self.max_frames = min(request.max_frames, context - len(prompt.text))
+        self.max_frames = min(request.max_frames, context - len(prompt.rows))
         self.stop: Stop | None = None
 
-        # The talker. An input is a text id and 16 codes; all are kept, so that lost pages can be made again.
-        self.inputs: list[list[int]] = np.column_stack([prompt.text, prompt.codes]).tolist()
+        # The talker. All of its inputs are kept, so that lost pages can be made again.
+        self.inputs = list(prompt.rows)
         self.text = deque(prompt.queued)
         self.live = request.live
         self.fed = 0
@@ -75,7 +75,7 @@ class Row:
     @property
     def starved(self) -> bool:
         """Whether the last frame still waits for the text that goes with it."""
-        return len(self.inputs) < len(self.request.prompt.text) + self.made
+        return len(self.inputs) < len(self.request.prompt.rows) + self.made
 
     @property
     def resting(self) -> bool:
@@ -136,7 +136,7 @@ def plan(
 
     A stream is due `margin` before it runs dry and a new one is due now, so a new one goes ahead of
     all that have time to spare. Ties go to the older row. Riders with time to spare slow a step, so they
-    stay out of a pressed row's unless there are many of them, and out of its codec step always.
+    stay out of a pressed row's unless there are many of them.
     """
 
     def due(row: Row) -> float:
@@ -159,7 +159,7 @@ def plan(
         if row.to_pick():
             return Predict([other for other in queue[riders] if other.to_pick()][: limits.batch_rows])
         if to_render(row):
-            return Render(share(queue[index:pressed], to_render, limits.batch_frames))
+            return Render(share(queue[riders], to_render, limits.batch_frames))
         if row.to_feed():
             free = limits.pages - sum(len(other.pages) for other in rows)
             if row.pages_short(row.to_feed()) <= free:

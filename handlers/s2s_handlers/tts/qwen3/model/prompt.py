@@ -26,10 +26,9 @@ class Voice:
 
 @dataclass(frozen=True, eq=False)
 class Prompt:
-    """Row i is the vector of `text[i]` plus those of `codes[i]`; each later one takes an id from `queued`."""
+    """A row is a text id and 16 codes, whose vectors are summed. Each later row takes an id from `queued`."""
 
-    text: Codes  # [rows]
-    codes: Codes  # [rows, 16]; NO_CODE adds nothing, and column 0 may hold the talker's special ids
+    rows: Sequence[Sequence[int]]  # NO_CODE adds nothing, and the first code may be a special id
     queued: tuple[int, ...]  # once the text has ended and these are used up, `Ids.text_pad` follows
     prefix_rows: int  # this many rows depend on the voice, language and instruction alone
     speaker: Vector | None = None  # added to `speaker_row`
@@ -38,6 +37,10 @@ class Prompt:
     @property
     def speaker_row(self) -> int:
         return self.prefix_rows - 2
+
+
+def lone_code(code: int) -> list[int]:
+    return [code] + [NO_CODE] * (FRAME_CODES - 1)
 
 
 class PromptBuilder:
@@ -70,8 +73,8 @@ class PromptBuilder:
         text += [ids.text_pad] * len(tags) + [ids.text_start]
         prefix_rows = len(text)
 
-        frames = np.empty((0, FRAME_CODES), np.int64) if voice.frames is None else voice.frames
-        words = [*(self.tokenizer.encode(voice.transcript) if len(frames) else []), *tokens]
+        frames = [] if voice.frames is None else voice.frames.tolist()
+        words = [*(self.tokenizer.encode(voice.transcript) if frames else []), *tokens]
         words += [ids.text_end] if finished else []
         audio_rows = 1 + len(frames)
         if streamed:
@@ -83,10 +86,9 @@ class PromptBuilder:
             codes += [ids.pad] * len(words)
         codes.append(ids.start)
 
-        rows = np.full((len(text), FRAME_CODES), NO_CODE, np.int64)
-        rows[: len(codes), 0] = codes
-        rows[len(codes) :] = frames
-        return Prompt(np.array(text, np.int64), rows, tuple(queued), prefix_rows, voice.vector, voice.frames)
+        frames = [*map(lone_code, codes), *frames]
+        rows = [[token, *frame] for token, frame in zip(text, frames, strict=True)]
+        return Prompt(rows, tuple(queued), prefix_rows, voice.vector, voice.frames)
 
     def _tags(self, voice: Voice, language: str) -> list[int]:
         config, ids = self.config, self.config.ids

@@ -76,8 +76,8 @@ class Talker(nn.Module):
     def embed_prompt(self, prompt: Prompt) -> Tensor:
         """[rows, width]."""
         device = self.model.norm.weight.device
-        rows = self.embed_text(torch.tensor(prompt.text))
-        rows = rows + self.embed_frames(torch.tensor(prompt.codes, device=device))
+        ids = torch.tensor(prompt.rows)
+        rows = self.embed_text(ids[:, 0]) + self.embed_frames(ids[:, 1:].to(device))
         if prompt.speaker is not None:
             rows[prompt.speaker_row] += torch.tensor(prompt.speaker).to(rows)
         return rows

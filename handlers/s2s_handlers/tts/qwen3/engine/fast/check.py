@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...model.codec import Codec, CodecState
 from ...model.config import CODEBOOK_SIZE, FRAME_CODES, ModelConfig
-from ...model.prompt import NO_CODE, Codes, Prompt
+from ...model.prompt import NO_CODE, Codes, Prompt, lone_code
 from ...model.sampling import draw
 from ...model.talker import Talker
 from ...model.transformer import Cache
@@ -38,9 +38,9 @@ class Findings:
 def _hello(config: ModelConfig) -> Prompt:
     ids = config.ids
     text = [151644, 77091, 198, *[ids.text_pad] * 3, ids.text_start, 9707]  # the assistant says "Hello"
-    codes = np.full((len(text), FRAME_CODES), NO_CODE)
-    codes[3:, 0] = ids.no_think, ids.think_open, ids.think_close, ids.pad, ids.start
-    return Prompt(np.array(text), codes, (), len(text) - 1)
+    codes = [*[NO_CODE] * 3, ids.no_think, ids.think_open, ids.think_close, ids.pad, ids.start]
+    rows = [[token, *lone_code(code)] for token, code in zip(text, codes, strict=True)]
+    return Prompt(rows, (), len(rows) - 1)
 
 
 def plain_logits(talker: Talker, prompt: Prompt | None = None, frames: Codes = FRAMES[:2]) -> Tensor:

@@ -1,0 +1,86 @@
+"""One stream of the engine as audio to play, until it ends or runs away."""
+
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+from s2s import Audio, Job, Overloaded, S2SError
+
+from .engine import EngineError, EngineFull, Stream
+from .engine.messages import Samples
+from .live import LiveFeed
+from .model.config import FRAME_SAMPLES, FRAME_SECONDS, SAMPLE_RATE
+from .options import Options
+from .silence import LONGEST_PAUSE_SECONDS, SilenceWatch
+
+log = logging.getLogger(__name__)
+
+
+def frame_cap(tokens: int) -> int:
+    """3.2 s and 0.8 s a token: about three times what ordinary speech takes."""
+    return 40 + 10 * tokens
+
+
+@contextmanager
+def engine_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except EngineFull as error:
+        raise Overloaded(f"{error}.") from None
+    except EngineError as error:
+        raise S2SError(f"{error}.") from error
+
+
+class Utterance:
+    """Iterate it once, on a thread or on an event loop."""
+
+    def __init__(self, stream: Stream, options: Options, job: Job, feed: LiveFeed | None = None) -> None:
+        self._stream, self._options, self._job, self._feed = stream, options, job, feed
+        self._watch = SilenceWatch(options.trim_silence)
+        self._frames = 0
+
+    def __iter__(self) -> Iterator[Audio]:
+        for samples in self._stream:
+            yield from self._pass_on(samples)
+            if self._runaway():
+                break
+        self._finish()
+
+    async def __aiter__(self) -> AsyncIterator[Audio]:
+        with engine_errors_explained():
+            async for samples in self._stream:
+                for audio in self._pass_on(samples):
+                    yield audio
+                if self._runaway():
+                    break
+        self._finish()
+
+    def _pass_on(self, samples: Samples) -> Iterator[Audio]:
+        self._frames += len(samples) // FRAME_SAMPLES
+        self._job.keep_alive()  # leading silence yields nothing
+        if len(playable := self._watch.pass_on(samples)):
+            yield Audio(playable, SAMPLE_RATE)
+            self._stream.set_deadline(self._job.deadline())
+
+    def _runaway(self) -> str | None:
+        """Why to cut it here. The engine caps all but live text, whose length comes late."""
+        options, feed = self._options, self._feed
+        if self._watch.died_away and not options.ignore_eos:
+            return f"it had been silent for {LONGEST_PAUSE_SECONDS} s"
+        if feed and feed.finished and not options.max_frames and self._frames >= frame_cap(len(feed.tokens)):
+            return "that is too long for its text"
+        return None
+
+    def _finish(self) -> None:
+        options, stop = self._options, self._stream.stop
+        if stop == "cancelled":
+            return
+        if not self._watch.heard:
+            raise S2SError("Qwen3-TTS made nothing but silence.")
+        cut = None if stop else self._runaway()
+        if stop == "max_frames":
+            reached = self._frames == options.max_frames
+            cut = "it reached max_frames" if reached else "that is too long for its text"
+        if cut and not options.ignore_eos:
+            seconds = self._frames * FRAME_SECONDS
+            log.warning("Qwen3-TTS did not finish, and was cut at %.1f s: %s", seconds, cut)
