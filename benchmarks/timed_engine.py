@@ -44,6 +44,16 @@ class TimedBackend:
         self._occupy(len(rows), PREDICTOR_MS)
         return np.zeros((len(rows), FRAME_CODES), np.int64)
 
+    def predict_ahead(self, row):
+        self._occupy(1, PREDICTOR_MS, wait=False)
+        done_at = self._free_at
+
+        def drawn():
+            time.sleep(max(0, done_at - time.monotonic()))
+            return np.zeros((1, FRAME_CODES), np.int64)
+
+        return drawn
+
     def render(self, shares):
         self._occupy(frames := sum(count for _, count in shares), CODEC_MS)
         return np.tile(HUM, (frames, 1))

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s2s_handlers.tts.qwen3.engine import EngineError, Profile, Request
-from s2s_handlers.tts.qwen3.engine.loop import Loop
+from s2s_handlers.tts.qwen3.engine.loop import QUIET_STREAMS, Loop
 from s2s_handlers.tts.qwen3.engine.messages import READ_AHEAD_FRAMES, Append, Cancel, Pace, Submit
-from s2s_handlers.tts.qwen3.engine.scheduler import FEW_STREAMS, PAGE_ROWS, Limits
+from s2s_handlers.tts.qwen3.engine.scheduler import DRAWING, FEW_STREAMS, PAGE_ROWS, Limits
 from s2s_handlers.tts.qwen3.model.config import Ids
 from s2s_handlers.tts.qwen3.model.prompt import Prompt
 from tests.qwen3.engine import crowd
@@ -29,7 +29,11 @@ class Ledger:
 
     def __init__(self, limits=ROOMY, end_at=None, fault_at=None):
         self.limits, self.end_at, self.fault_at = limits, end_at, fault_at
+        self.drawing = None
         self.pool, self.rendered, self.steps = {}, {}, []
+
+    def known(self, ids):
+        return tuple(self.drawing[DRAWING.index(it)] if it in DRAWING else it for it in ids)
 
     def open(self, row):
         self.rendered[row.slot] = 0
@@ -40,7 +44,7 @@ class Ledger:
         assert 0 < sum(count for _, count in shares) <= self.limits.batch_rows
         for row, count in shares:
             for at in range(row.fed, row.fed + count):
-                self.pool[row.pages[at // PAGE_ROWS], at % PAGE_ROWS] = tuple(row.inputs[at])
+                self.pool[row.pages[at // PAGE_ROWS], at % PAGE_ROWS] = self.known(row.inputs[at])
 
     def predict(self, rows):
         self.steps.append(("predict", {row.stream: 1 for row in rows}))
@@ -59,9 +63,26 @@ class Ledger:
         positions = []
         for row, count in shares:
             assert self.rendered[row.slot] == row.rendered <= len(row.frames) - count
+            assert all(map(self.known, row.frames))
             positions += range(row.rendered, row.rendered + count)
             self.rendered[row.slot] += count
         return np.array(positions, np.float32)[:, None]
+
+
+class EagerLedger(Ledger):
+    def predict(self, rows):
+        assert self.drawing is None
+        return super().predict(rows)
+
+    def predict_ahead(self, row):
+        def drawn():
+            self.steps.append(("wait", {}))
+            self.drawing = None
+            return frames
+
+        frames = self.predict([row])
+        self.drawing = frames[0].tolist()
+        return drawn
 
 
 def request(rows=10, reference=0, queued=(), **fields):
@@ -126,6 +147,34 @@ def test_a_new_stream_goes_first_and_only_a_crowd_rides_along(others):
     ]
 
 
+@pytest.mark.parametrize("others", [QUIET_STREAMS - 1, QUIET_STREAMS])
+def test_on_a_quiet_device_the_steps_to_first_audio_are_launched_one_ahead(others):
+    rig = Rig(EagerLedger())
+    for stream in range(others):
+        rig.take(Submit(stream, request(queued=(), live=True)))
+    rig.run()
+    rig.take(Submit(99, request()))
+    (first,) = rig.run(until=bool)
+    steps = (
+        "talk predict talk wait predict render wait"
+        if others < QUIET_STREAMS
+        else "talk predict talk predict render"
+    )
+    assert [kind for kind, _ in rig.backend.steps] == steps.split()
+    assert first.codes == crowd.run(Ledger(), [request()])[0].codes[:2]
+
+
+@pytest.mark.parametrize("frames", [1, 2, 9])
+@pytest.mark.parametrize("fault", [0, 1])
+def test_nan_in_a_frame_that_was_run_ahead_of_is_never_heard(frames, fault):
+    broken, after = crowd.run(
+        EagerLedger(replace(ROOMY, streams=1), fault_at=(0, min(fault, frames - 1))),
+        [request(max_frames=frames), request()],
+    )
+    assert isinstance(broken.stop, EngineError) and not broken.chunks
+    assert after.codes == crowd.run(Ledger(), [request()])[0].codes
+
+
 def test_a_stream_that_is_ahead_is_rendered_before_younger_ones_talk_on():
     rig = Rig()
     rig.take(Submit(0, request(max_frames=200, chunk_frames=(40, 1))))
@@ -158,6 +207,15 @@ def test_a_cancelled_row_is_in_no_further_step_and_its_room_is_reused():
         rig.take(command)
     assert frames_in(rig.run()) == crowd.run(Ledger(), [request()])[0].codes
     assert all(list(rows) == [1] for _, rows in rig.backend.steps)
+
+
+def test_live_text_that_comes_after_a_step_run_ahead_joins_the_right_frame():
+    rig = Rig(EagerLedger())
+    rig.take(Submit(0, request(live=True, max_frames=4)))
+    outputs = rig.run()
+    rig.take(Append(0, (70,), final=True))
+    whole = request(queued=(70, IDS.text_end), max_frames=4)
+    assert frames_in(outputs + rig.run()) == crowd.run(Ledger(), [whole])[0].codes
 
 
 def test_live_text_pauses_the_talker_and_bans_the_end_until_it_is_fed():
@@ -206,7 +264,7 @@ def test_a_stream_stops_at_the_end_of_the_context():
     assert (len(heard.codes), heard.stop) == (PAGE_ROWS - 10, "max_frames")
 
 
-@settings(max_examples=25)
+@settings(max_examples=40)
 @given(
     shapes=st.lists(
         st.tuples(st.integers(1, 120), st.integers(0, 12), st.integers(1, 70)), min_size=2, max_size=7
@@ -214,13 +272,15 @@ def test_a_stream_stops_at_the_end_of_the_context():
     limits=st.builds(Limits, st.integers(1, 6), st.integers(1, 40), st.integers(1, 9), st.integers(3, 6)),
     gap=st.integers(0, 9),
     cancel=st.dictionaries(st.integers(0, 6), st.integers(0, 30), max_size=2),
+    ledger=st.sampled_from([Ledger, EagerLedger]),
+    chunks=st.sampled_from([(1,), (2, 2, 4, 8), (4,)]),
 )
-def test_a_crowd_changes_nothing_even_when_pages_run_out(shapes, limits, gap, cancel):
+def test_a_crowd_changes_nothing_even_when_pages_run_out(shapes, limits, gap, cancel, ledger, chunks):
     requests = [
         request(rows, reference, (seed, seed), max_frames=frames, seed=seed)
         for seed, (rows, reference, frames) in enumerate(shapes)
     ]
-    for index, heard in enumerate(crowd.run(Ledger(limits), requests, gap, cancel)):
+    for index, heard in enumerate(crowd.run(ledger(limits), requests, gap, cancel, chunks)):
         (alone,) = crowd.run(Ledger(), [requests[index]])
         assert heard.codes == (alone.codes[: len(heard.codes)] if index in cancel else alone.codes)
 

@@ -7,15 +7,21 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from ..model.config import ModelConfig
+from ..model.config import MIN_FRAMES, ModelConfig
 from ..model.prompt import Codes
 from .messages import Append, Cancel, Command, EngineError, Output, Pace, Ready, Samples, Setup, Submit
 from .profiles import Profile
-from .scheduler import Evict, Limits, Predict, Render, Row, Shares, Talk, plan
+from .scheduler import DRAWING, Evict, Limits, Predict, Render, Row, Shares, Talk, Work, plan
+
+QUIET_STREAMS = 3  # with more, a second new stream is too likely to come, and wait behind steps run ahead
 
 
 class Backend(Protocol):
-    """Keeps each slot's tensors. It reads rows and leaves advancing them to the loop."""
+    """Keeps each slot's tensors. It reads rows and leaves advancing them to the loop.
+
+    One whose device works by itself may also have `predict_ahead(row)`. That returns at once, with a function
+    that waits for what `predict` would give; until then, `talk` and `render` take `DRAWING` for that frame.
+    """
 
     config: ModelConfig
     limits: Limits
@@ -39,6 +45,7 @@ class Loop:
     ) -> None:
         self.rows: dict[int, Row] = {}
         self._backend, self._profile, self._clock = backend, profile, clock
+        self._predict_ahead = getattr(backend, "predict_ahead", None)
         self._slots = list(reversed(range(backend.limits.streams)))
         self._pages = list(reversed(range(backend.limits.pages)))
         self._held: dict[Row, list[bytes]] = {}  # the rendered part of each row's next chunk
@@ -63,7 +70,29 @@ class Loop:
 
     def step(self) -> list[Output] | None:
         """Run one step and give what it finished, or None if there is nothing to do."""
-        match plan(self.rows.values(), self._clock(), self._backend.limits, self._profile.margin_ms / 1000):
+        work = self._plan()
+        if self._predict_ahead and isinstance(work, Predict) and len(self.rows) <= QUIET_STREAMS:
+            row, *others = work.rows
+            if row.made < MIN_FRAMES and not others:
+                return self._run_ahead(row, self._predict_ahead(row))
+        return self._run(work) if work else None
+
+    def _plan(self) -> Work | None:
+        return plan(self.rows.values(), self._clock(), self._backend.limits, self._profile.margin_ms / 1000)
+
+    def _run_ahead(self, row: Row, drawn: Callable[[], Codes]) -> list[Output]:
+        """A stream's first frames cannot be its end, so the next step need not wait to see them."""
+        self._add(row, list(DRAWING))
+        work = self._plan()
+        outputs = self._run(work) if isinstance(work, Talk | Render) else []
+        (frame,) = drawn().tolist()
+        if min(frame) < 0:
+            return [*(output for output in outputs if output.stream != row.stream), self._fail(row)]
+        row.settle(frame)
+        return outputs
+
+    def _run(self, work: Work) -> list[Output]:
+        match work:
             case Talk(shares):
                 for row, count in shares:
                     row.pages += [self._pages.pop() for _ in range(row.pages_short(count))]
@@ -72,8 +101,7 @@ class Loop:
                     row.fed += count
                 return []
             case Predict(rows):
-                frames = self._backend.predict(rows).tolist()
-                return [it for row, frame in zip(rows, frames, strict=True) if (it := self._add(row, frame))]
+                return [it for it in map(self._accept, rows, self._backend.predict(rows).tolist()) if it]
             case Render(shares):
                 samples = self._backend.render(shares)
                 for row, count in shares:
@@ -86,12 +114,19 @@ class Loop:
             case Evict(row):
                 self._free_pages(row)
                 return []
-        return None
 
-    def _add(self, row: Row, frame: list[int]) -> Output | None:
+    def _accept(self, row: Row, frame: list[int]) -> Output | None:
         if min(frame) < 0:
+            return self._fail(row)
+        self._add(row, frame)
+        return self._deliver(row)
+
+    def _fail(self, row: Row) -> Output:
+        if row.stream in self.rows:
             self._remove(row)
-            return Output(row.stream, stop=EngineError("Qwen3-TTS gave logits that are not finite (NaN)"))
+        return Output(row.stream, stop=EngineError("Qwen3-TTS gave logits that are not finite (NaN)"))
+
+    def _add(self, row: Row, frame: list[int]) -> None:
         if frame[0] == row.ids.end:
             row.stop = "end"
         else:
@@ -100,7 +135,6 @@ class Loop:
             row.stop = "max_frames" if row.made >= row.max_frames else None
         if row.stop:
             self._free_pages(row)
-        return self._deliver(row)
 
     def _deliver(self, row: Row) -> Output | None:
         held = self._held[row]

@@ -8,12 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ..model.config import FRAME_SECONDS, Ids
+from ..model.config import FRAME_CODES, FRAME_SECONDS, Ids
 from .messages import READ_AHEAD_FRAMES, Request, Stop
 
 MAX_CONTEXT = 32_768  # the model's own limit
 PAGE_ROWS = 64  # the talker's keys and values are handed out in pages of this many rows
 FEW_STREAMS = 48  # with no more than these, the device has time to serve a new one by itself
+DRAWING = range(-2, -2 - FRAME_CODES, -1)  # stands for a frame that the device has yet to hand back
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,12 @@ class Row:
         if self.starved and (self.text or not self.live):
             self.inputs.append([self.text.popleft() if self.text else self.ids.text_pad, *self.frames[-1]])
 
+    def settle(self, frame: list[int]) -> None:
+        """Put the codes where `DRAWING` stood for them."""
+        self.frames[-1][:] = frame  # in place, as an output may hold it by now
+        if not self.starved:
+            self.inputs[-1] = [self.inputs[-1][0], *frame]
+
     def to_feed(self) -> int:
         return 0 if self.resting else len(self.inputs) - self.fed
 
@@ -129,9 +136,10 @@ class Evict:
     row: Row
 
 
-def plan(
-    rows: Collection[Row], now: float, limits: Limits, margin: float
-) -> Talk | Predict | Render | Evict | None:
+Work = Talk | Predict | Render | Evict
+
+
+def plan(rows: Collection[Row], now: float, limits: Limits, margin: float) -> Work | None:
     """Serve the row that is due first, and let others that need the same step ride along.
 
     A stream is due `margin` before it runs dry and a new one is due now, so a new one goes ahead of

@@ -86,11 +86,14 @@ class Step:
         else:
             self.run(size)
 
-    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
-        self.start(rows)
+    def result(self, count: int) -> NDArray[Any]:
         self.wait()
         assert self._result is not None
-        return self._result.numpy()[: len(rows)].copy()
+        return self._result.numpy()[:count].copy()
+
+    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        self.start(rows)
+        return self.result(len(rows))
 
 
 class FastBackend:
@@ -104,7 +107,8 @@ class FastBackend:
         self.prefill = Step(card, partial(talker.talk, runs=True), prompts, talker.no_input, torch.int64)
         self.decode = Step(card, partial(talker.talk, runs=False), rows, talker.no_input, torch.int64)
         self.predictor = Step(card, talker.predict, rows, talker.no_settings, torch.float32)
-        self.renderer = Step(card, codec.render, frames, codec.no_frame, torch.int64)
+        render = partial(codec.render, drawn=talker.codes)
+        self.renderer = Step(card, render, frames, codec.no_frame, torch.int64)
         self._steps = self.renderer, self.prefill, self.decode, self.predictor
 
     def compile(self) -> None:
@@ -140,6 +144,10 @@ class FastBackend:
 
     def predict(self, rows: list[Row]) -> Codes:
         return self.predictor(self.talker.settings(rows))
+
+    def predict_ahead(self, row: Row) -> Callable[[], Codes]:
+        self.predictor.start(self.talker.settings([row]))
+        return partial(self.predictor.result, 1)
 
     def render(self, shares: Shares) -> Samples:
         return self.renderer(self.codec.frames(shares))

@@ -13,7 +13,7 @@ from ...model.sampling import draw
 from ...model.talker import Talker
 from ...model.transformer import Cache
 from ..messages import Request
-from ..scheduler import Row, share
+from ..scheduler import DRAWING, Row, share
 from .backend import FastBackend
 
 MAX_LOGIT_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths, and a wrong kernel about 1
@@ -116,7 +116,12 @@ def snr_db(found: Tensor, expected: Tensor) -> float:
 
 def check(backend: FastBackend, logits: Tensor, samples: Tensor) -> Findings:
     """Raises Disagreement. The comparisons are written so that NaN fails them."""
-    return Findings(check_talker(backend, logits), check_codec(backend, samples))
+    found = Findings(check_talker(backend, logits), check_codec(backend, samples))
+    drawn = backend.predict_ahead(*_rows(backend, 1))
+    ahead = fast_samples(backend, 1, 1, np.array([DRAWING]))
+    if not snr_db(ahead, fast_samples(backend, 1, 1, drawn())) >= MIN_SNR_DB:
+        raise Disagreement("a step that is run ahead does not get the codes that were drawn")
+    return found
 
 
 def check_talker(backend: FastBackend, logits: Tensor) -> float:

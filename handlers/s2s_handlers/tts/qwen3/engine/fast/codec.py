@@ -81,6 +81,7 @@ class FastCodec:
             for book in side.codebooks
         ]
         self._table = torch.cat(books)
+        self._starts = torch.arange(FRAME_CODES, device=folder.card.device) * CODEBOOK_SIZE
         # Two linear layers in a row are one.
         first, project = plain.pre_conv.conv, stack.input_proj
         self._enter = Conv(
@@ -130,11 +131,9 @@ class FastCodec:
             for offset in range(count):
                 at, target = row.rendered + offset, source ^ 1 if offset == count - 1 else -1
                 rows.append([row.slot, at, offset, source, target, *row.frames[at]])
-        table = np.array(rows, np.int64)
-        table[:, 5:] += np.arange(FRAME_CODES) * CODEBOOK_SIZE
-        return table
+        return np.array(rows, np.int64)
 
-    def render(self, places: Tensor) -> Tensor:
+    def render(self, places: Tensor, drawn: Tensor) -> Tensor:
         card, frames, steps = self._card, len(places), 1
 
         def convolve(conv: Conv, x: Tensor, out: Tensor | None, *rest: Tensor | None) -> None:
@@ -146,7 +145,7 @@ class FastCodec:
             return dense.weight.new_empty(frames, steps, len(dense.weight))
 
         x, body = self._enter.input(frames, steps)
-        card.embed(self._table, places[:, 5:], body)
+        card.embed(self._table, self._starts, places[:, 5:], drawn, body)
         convolve(self._enter, x, hidden := new(steps, self._enter.dense))
         self.stack.advance(hidden[:, 0], places, self._memory, runs=True)
         x, body = self._blocks[0].upsample.input(frames, steps)

@@ -254,7 +254,7 @@ def sample(
 
 @triton.jit
 def embed(
-    table, ids, out, ids_stride, out_stride,
+    table, starts, ids, drawn, out, ids_stride, out_stride,
     COUNT: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
 ):  # fmt: skip
     row, column = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -262,9 +262,9 @@ def embed(
     total = tl.zeros((BLOCK,), tl.float32)
     for index in tl.static_range(COUNT):
         entry = tl.load(ids + row * ids_stride + index)
-        total += tl.load(table + entry * WIDTH + column, column < tl.where(entry < 0, 0, WIDTH), 0.0).to(
-            tl.float32
-        )
+        entry = tl.where(entry < -1, tl.load(drawn + (-2 - entry), entry < -1, 0), entry)
+        vector = table + (tl.load(starts + index) + entry) * WIDTH
+        total += tl.load(vector + column, column < tl.where(entry < 0, 0, WIDTH), 0.0).to(tl.float32)
     tl.store(out + row * out_stride + column, total, column < WIDTH)
 
 

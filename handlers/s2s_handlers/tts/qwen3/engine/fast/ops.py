@@ -199,12 +199,16 @@ class Card:
             BLOCK=triton.next_power_of_2(size), WIDTH_BLOCK=triton.next_power_of_2(width),
         )  # fmt: skip
 
-    def embed(self, table: Tensor, ids: Tensor, out: Tensor) -> None:
-        """Sum each row's entries of `table`; a negative id adds nothing."""
+    def embed(self, table: Tensor, starts: Tensor, ids: Tensor, drawn: Tensor, out: Tensor) -> None:
+        """Sum each row's entries of `table`, where the ids of column i count from `starts[i]`.
+
+        -1 adds nothing, and the ids of `DRAWING` stand for the codes in `drawn`.
+        """
         width = table.shape[1]
         self._launch(
             kernels.embed, (triton.cdiv(width, 256), len(ids)),
-            table, ids, out, ids.stride(0), out.stride(0), COUNT=ids.shape[1], WIDTH=width, BLOCK=256,
+            table, starts, ids, drawn, out, ids.stride(0), out.stride(0),
+            COUNT=ids.shape[1], WIDTH=width, BLOCK=256,
         )  # fmt: skip
 
     def carry(self, x: Tensor, state: Tensor, places: Tensor) -> None:

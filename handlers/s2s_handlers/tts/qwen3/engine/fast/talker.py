@@ -1,6 +1,7 @@
 """The talker and the code predictor, each as a function of one small table."""
 
 from copy import deepcopy
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,10 @@ class FastTalker:
 
         # Every input is a sum of rows of one table: projected text, each codebook, each slot's speaker.
         books = [it.weight for it in (plain.model.codec_embedding, *predictor.model.codec_embedding)]
-        self._starts = np.cumsum([0, config.text_vocabulary, *map(len, books)])
-        size = int(self._starts[-1]) + most_streams
+        starts = [0, *accumulate([config.text_vocabulary, *map(len, books)])]
+        self._starts, size = torch.tensor(starts, device=device), starts[-1] + most_streams
         self._table = torch.empty(size, config.talker.width, dtype=folder.dtype, device=device)
-        text, *vectors, self._speakers = self._table.tensor_split(self._starts[1:].tolist())
+        text, *vectors, self._speakers = self._table.tensor_split(starts[1:])
         project = deepcopy(plain.text_projection).to(device)
         for rows, out in zip(plain.model.text_embedding.weight.split(4096), text.split(4096), strict=True):
             out.copy_(project(rows.to(out)))
@@ -57,6 +58,7 @@ class FastTalker:
         vocabulary = self.config.codec_vocabulary
         self._seen = torch.zeros(slots, triton.next_power_of_2(vocabulary), dtype=torch.int8, device=device)
         self.logits = torch.zeros(FRAME_CODES, rows, vocabulary, device=device)  # of the last prediction
+        self.codes = torch.zeros(rows, FRAME_CODES, dtype=torch.int64, device=device)  # likewise
 
         self._scratch = self._predictor.memory(rows * FRAME_CODES, FRAME_CODES)
         places = torch.cartesian_prod(torch.arange(rows), torch.arange(FRAME_CODES)).view(rows, -1, 2)
@@ -80,16 +82,13 @@ class FastTalker:
                 keeper = row.slot if at == end - 1 else self._spare
                 speaker = row.slot if prompt.speaker is not None and at == prompt.speaker_row else -1
                 rows.append([row.slot, at, row.pages[at // PAGE_ROWS], keeper, *row.inputs[at], speaker])
-        table = np.array(rows, np.int64)
-        ids = table[:, 4:]
-        ids += (ids >= 0) * self._starts
-        return table
+        return np.array(rows, np.int64)
 
     def talk(self, inputs: Tensor, runs: bool) -> None:
         assert self._memory.pages is not None
         self._memory.pages[inputs[:, 0], inputs[:, 1] // PAGE_ROWS] = inputs[:, 2]
         x = self._table.new_empty(len(inputs), self.config.talker.width)
-        self._card.embed(self._table, inputs[:, 4:], x)
+        self._card.embed(self._table, self._starts, inputs[:, 4:], self.codes, x)
         self.stack.advance(x, inputs, self._memory, runs)
         self._hidden.index_copy_(0, inputs[:, 3], x)
 
@@ -109,7 +108,7 @@ class FastTalker:
     def predict(self, settings: Tensor) -> Tensor:
         card, rows, end = self._card, len(settings), self.config.ids.end
         hidden, logits = self._hidden[settings[:, 0].long()], self.logits[:, :rows]
-        codes = torch.empty(rows, FRAME_CODES, dtype=torch.int64, device=card.device)
+        codes = self.codes[:rows]
         pair = hidden.new_empty(rows, 2, self.config.predictor.width)
         x = pair[:, 1]
         card.matmul(hidden, self._narrow, pair[:, 0])
