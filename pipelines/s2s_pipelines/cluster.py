@@ -1,6 +1,7 @@
 """Replicas of the server on Ray Serve. Only `app` is public: see docs/deployment.md."""
 
 import asyncio
+import gc
 import logging
 import random
 import time
@@ -18,7 +19,6 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from s2s import S2SError
-from s2s_pipelines import memory
 from s2s_pipelines.config import Config, ConfigError, load_config
 from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
@@ -98,7 +98,7 @@ class Replica:
         self._models, self._key = ClusterModels(load_config(source)), key
         self._models.load()
         self._health = Health(self._models)
-        memory.models_loaded()
+        gc.freeze()  # a full collection over the models' objects would stall every stream
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return BehindProxy(create_app(self._models, self._key))

@@ -1,4 +1,4 @@
-"""Keeps a server's memory level over many calls, and garbage collection out of the audio's way."""
+"""Keeps a server's memory level over many calls."""
 
 import ctypes
 import gc
@@ -6,15 +6,7 @@ import itertools
 from contextlib import suppress
 
 _EVERY = 16  # calls
-_GROWTH = 100_000  # objects; above what a full load of speech requests holds
 _ended = itertools.count(1)
-
-
-def models_loaded() -> None:
-    """A collection stalls every stream for as long as it has objects to look at. So it skips those of the
-    models, and does not start for a swing in the number of speech requests, which leave no garbage."""
-    gc.freeze()
-    gc.set_threshold(_GROWTH)
 
 
 def call_ended() -> None:

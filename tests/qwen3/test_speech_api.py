@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 
-from s2s.transports.speech import synthesis
+from s2s.transports.speech import service, synthesis
 from tests.qwen3.script import FRAME
 from tests.qwen3.speaking import speak
 from tests.speech.rig import PATH, ask, decode, raw_request, serving, until
@@ -122,3 +122,13 @@ def test_no_request_leaves_a_cycle_whether_served_refused_or_left(server, http, 
         until(lambda: [job() for job in jobs] == [None] * 4)
     finally:
         gc.enable()
+
+
+def test_garbage_collection_is_put_off_only_while_no_request_has_a_thread(server, tts, gate):
+    usual = service._USUAL_THRESHOLD, *gc.get_threshold()[1:]
+    with raw_request(server[0], "One.", **ENDLESS):
+        until(lambda: gc.get_threshold() > usual)
+        with raw_request(server[0], "Two.", response_format="mp3", **ENDLESS):
+            until(lambda: gc.get_threshold() == usual)
+        until(lambda: gc.get_threshold() > usual)
+    until(lambda: gc.get_threshold() == usual)

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import ipaddress
 import logging
 import os
@@ -15,7 +16,6 @@ from types import FrameType
 import uvicorn
 
 from s2s import S2SError
-from s2s_pipelines import memory
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.config import Config
 from s2s_pipelines.server.app import Models, create_app
@@ -50,7 +50,7 @@ def run(
                 failures.append(error)
                 server.should_exit = True
             else:
-                memory.models_loaded()
+                gc.freeze()  # a full collection over the models' objects would stall every stream
                 while not server.started:  # quick models can be ready before the port and the signals are
                     time.sleep(0.01)
                 where = " or ".join(f"{url}/v1/audio/speech" if tts_only else url for url in urls)

@@ -1,5 +1,6 @@
 """What the speech routes share: the handler, its name, and the count of admitted requests."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
@@ -11,6 +12,9 @@ from s2s.job import Link
 from s2s.messages import Text
 from s2s.transports.speech.requests import OPENAI_MODELS
 from s2s.transports.speech.synthesis import Synthesis
+
+_USUAL_THRESHOLD = gc.get_threshold()[0]
+_BUSY_THRESHOLD = 100_000  # more objects than a full load of requests holds
 
 
 class NotReady(S2SError):
@@ -51,7 +55,8 @@ class SpeechService:
         try:
             synthesis.start(texts, before)
             self._admitted.add(synthesis)
-            synthesis.ended.add_done_callback(lambda _: self._admitted.discard(synthesis))
+            synthesis.ended.add_done_callback(lambda _: self._release(synthesis))
+            self._pace_collector()
             yield
         except StageError as error:
             if self.tts().ready:
@@ -59,6 +64,16 @@ class SpeechService:
             raise NotReady(str(error)) from None
         finally:
             synthesis.cancel()
+
+    def _release(self, synthesis: Synthesis) -> None:
+        self._admitted.discard(synthesis)
+        self._pace_collector()
+
+    def _pace_collector(self) -> None:
+        """A garbage collection stalls every stream, so it is put off while all requests are of the kind that
+        leaves no garbage. The others cannot do without it: PyAV leaves 100 KB for each in a few objects."""
+        clean = self._admitted and all(synthesis.direct for synthesis in self._admitted)
+        gc.set_threshold(_BUSY_THRESHOLD if clean else _USUAL_THRESHOLD)
 
 
 def _short(model: str) -> str:

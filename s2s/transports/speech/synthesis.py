@@ -71,11 +71,16 @@ class Synthesis(Handler[Text, bytes]):
     def cancelled(self) -> bool:
         return self._job.cancelled
 
+    @property
+    def direct(self) -> bool:
+        """Whether it runs on the event loop, with no thread."""
+        return self._direct is not None
+
     def cancel(self) -> None:
         if not self.ended.done():
             self._job.cancel()
             self._output.put_nowait(None)
-            if self._direct:
+            if self.direct:
                 self.ended.set_result(None)
 
     def process(self, items: Iterator[Text], job: Job) -> Iterator[bytes]:
@@ -95,7 +100,7 @@ class Synthesis(Handler[Text, bytes]):
             except Exception as error:
                 raise StageError("tts", error) from error
             self._direct = audio and aiter(audio)
-        return self._direct is not None
+        return self.direct
 
     async def _read_directly(self, outputs: AsyncIterator[Audio]) -> bytes | None:
         try:

@@ -105,9 +105,8 @@ class Loop:
             case Render(shares):
                 samples = self._backend.render(shares)
                 for row, count in shares:
-                    self._held[row] += [
-                        it.tobytes() for it in samples[max(0, row.first - row.rendered) : count]
-                    ]
+                    unheard = max(0, row.first - row.rendered)  # a cloned voice's reference frames
+                    self._held[row] += [frame.tobytes() for frame in samples[unheard:count]]
                     row.rendered += count
                     samples = samples[count:]
                 return [output for row, _ in shares if (output := self._deliver(row))]

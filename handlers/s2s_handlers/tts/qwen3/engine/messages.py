@@ -82,7 +82,7 @@ class Ready:
 @dataclass(frozen=True)
 class Output:
     stream: int
-    samples: bytearray | None = None  # float32; an array takes several times as long to pickle
+    samples: bytearray = field(default_factory=bytearray)  # float32; an array is slower to pickle
     codes: Sequence[Sequence[int]] = ()
     stop: Stop | EngineError | None = None
 
