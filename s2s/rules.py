@@ -28,6 +28,7 @@ class Rules:
     wake_phrases: tuple[str, ...] = ()  # with any, speech is ignored until it has one
     wake_answer: str | None = "Yes?"  # to a wake phrase alone
     follow_up: float = 8.0  # for which it stays awake after a reply
+    wake_turns: int = 3  # that are answered after the one with the last wake phrase
 
     def wait(self, finished: float | None, longest_pause: float = 0.0) -> float:
         """The silence that ends a turn. It grows with the doubt, and for one who has paused already."""
