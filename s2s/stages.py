@@ -34,6 +34,7 @@ class Stages:
     after_llm: Sequence[Handler[Text, Text]] = ()
     after_tts: Sequence[Handler[Audio, Audio]] = ()
     tools: Mapping[str, ServerTool] = field(default_factory=dict)
+    pronounce: Mapping[str, str] = field(default_factory=dict)  # written words, and how to say them
     # Both by the `id` of a handler, which need not be hashable.
     deadlines: Mapping[int, float] = field(default_factory=dict)
     fallbacks: Mapping[int, Handler[Any, Any]] = field(default_factory=dict)
@@ -76,7 +77,7 @@ class Stages:
     def speaking(self, speed: float = 1.0) -> list[Link]:
         (tts,) = self._links("tts", [self.tts], Text, part_of_reply, "clause")
         return [
-            Link("speakable", Speakable(), _is_text),
+            Link("speakable", Speakable(self.pronounce), _is_text),
             replace(tts, takes=lambda item: _is_text(item) and bool(item.text)),
             *self._links("after_tts", self.after_tts, Audio, part_of_reply),
             *self._links("tempo", [Tempo()] if speed != 1 else [], Audio, part_of_reply),

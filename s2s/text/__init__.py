@@ -2,18 +2,21 @@
 
 from s2s.text.asides import is_backchannel, is_echo, is_wordless
 from s2s.text.clauses import Clauses, split_sentences
+from s2s.text.documents import Sentence, read_document
 from s2s.text.encoding import decode_text
 from s2s.text.speakable import Speakable, speakable
 from s2s.text.wake import addressed
 
 __all__ = [
     "Clauses",
+    "Sentence",
     "Speakable",
     "addressed",
     "decode_text",
     "is_backchannel",
     "is_echo",
     "is_wordless",
+    "read_document",
     "speakable",
     "split_sentences",
 ]

@@ -1,7 +1,7 @@
 """Turns what an LLM wrote into what a person would read aloud."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from s2s.handler import Handler
 from s2s.job import Job
@@ -33,18 +33,24 @@ _RULES = [
 ]
 
 
-def speakable(text: str, language: str | None = None) -> str:
+def speakable(text: str, language: str | None = None, pronounce: Mapping[str, str] = {}) -> str:
     """The words alone: no Markdown, code blocks, URLs, emoji or stage directions."""
     if text.lstrip().startswith(FENCE):
         return ""
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
+    for word, sound in pronounce.items():
+        text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", sound.replace("\\", " "), text)
     if not any(char.isalnum() for char in text):
         return ""
     return (write_out_english(text) if language in (None, "en") else text).strip()
 
 
 class Speakable(Handler[Text, Text]):
+    def __init__(self, pronounce: Mapping[str, str] = {}, language: str | None = None) -> None:
+        self._pronounce = pronounce
+        self._language = language
+
     def process(self, items: Iterator[Text], job: Job) -> Iterator[Text]:
         previous = ""
         for item in items:
@@ -53,6 +59,6 @@ class Speakable(Handler[Text, Text]):
             if previous and written and not written[0].isspace() and max(previous, written[0]) < "\u3000":
                 written = f" {written}"
             previous = written[-1:] or previous
-            spoken = speakable(written, job.settings.language)
+            spoken = speakable(written, self._language or job.settings.language, self._pronounce)
             space = " " if spoken and job.settings.live_text and written[0].isspace() else ""
             yield Text(space + spoken, written)
