@@ -23,8 +23,8 @@ import numpy as np
 from s2s import Audio, Job, Settings, Text, events
 from s2s.audio import from_pcm16, silence
 from s2s.transports.files import run_file_call
+from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SECONDS
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
-from s2s_handlers.tts.qwen3.model.config import FRAME_SECONDS
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.bench.stages import FixedLLM, FixedSTT
 
@@ -105,8 +105,8 @@ def peer(arguments: argparse.Namespace) -> None:
 
 
 def steps(arguments: argparse.Namespace) -> None:
-    from s2s_handlers.tts.qwen3.engine import Setup
-    from s2s_handlers.tts.qwen3.engine.startup import open_backend
+    from s2s_handlers._engine.models.qwen3_tts.messages import Setup
+    from s2s_handlers._engine.models.qwen3_tts.startup import open_backend
 
     began = time.perf_counter()
     backend, description, _ = open_backend(Setup(arguments.folder, "cuda"))

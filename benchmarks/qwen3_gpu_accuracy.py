@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from s2s_handlers.tts.qwen3.engine import Profile, Setup
-from s2s_handlers.tts.qwen3.engine.fast import check
-from s2s_handlers.tts.qwen3.engine.startup import open_backend, open_fast
-from s2s_handlers.tts.qwen3.model.load import load_codec, load_talker
+from s2s_handlers._engine.models.qwen3_tts.fast import check
+from s2s_handlers._engine.models.qwen3_tts.messages import Setup
+from s2s_handlers._engine.models.qwen3_tts.network.load import load_codec, load_talker
+from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
+from s2s_handlers._engine.models.qwen3_tts.startup import open_backend, open_fast
 from tests.qwen3.engine import crowd
 
 

@@ -14,11 +14,11 @@ from unittest.mock import patch
 
 import numpy as np
 
+from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
+from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_CODES, FRAME_SAMPLES, read_config
+from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 from s2s_handlers.tts.qwen3 import backends
-from s2s_handlers.tts.qwen3.engine import Engine
-from s2s_handlers.tts.qwen3.engine.scheduler import Limits
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
-from s2s_handlers.tts.qwen3.model.config import FRAME_CODES, FRAME_SAMPLES, read_config
 
 TALKER_MS = (1, 32, 128), (1.17, 1.92, 2.81)
 PREDICTOR_MS = (1, 32, 128), (1.62, 2.24, 3.82)
@@ -71,7 +71,7 @@ def open_backend(setup):
 class TimedTTS(Qwen3TTS):
     def __init__(self, model: str):
         def start(_backend, setup, *_, **__):
-            return Engine(replace(setup, backend=open_backend), process=True)
+            return Qwen3TTSClient(replace(setup, backend=open_backend), process=True)
 
         with patch.object(backends, "start", start):
             super().__init__(model, "cpu")

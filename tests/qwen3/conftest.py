@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
+from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
 from s2s_handlers.tts.qwen3 import backends, handler
-from s2s_handlers.tts.qwen3.engine import Engine
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
-from s2s_handlers.tts.qwen3.model.tokenizer import TextTokenizer
 from tests.qwen3.script import Script
 
 
@@ -42,7 +42,7 @@ def start(checkpoint, script, tokenizer, monkeypatch):
     engines = []
 
     def start_engine(_, setup, *rest, **more):
-        engines.append(Engine(replace(setup, backend=lambda _: (script, "a script", False))))
+        engines.append(Qwen3TTSClient(replace(setup, backend=lambda _: (script, "a script", False))))
         return engines[-1]
 
     monkeypatch.setattr(backends, "start", start_engine)

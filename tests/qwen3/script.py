@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from s2s_handlers.tts.qwen3.engine.scheduler import Limits
-from s2s_handlers.tts.qwen3.model.config import read_config
+from s2s_handlers._engine.models.qwen3_tts.network.config import read_config
+from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 
 FRAME = 1920
 

@@ -7,10 +7,11 @@ import pytest
 
 from s2s import Audio, Job, Overloaded, S2SError, SettingError, Settings, Text
 from s2s.job import Channel
+from s2s_handlers._engine import EngineError
+from s2s_handlers._engine.models.qwen3_tts.messages import Setup
+from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling
 from s2s_handlers.tts.qwen3 import backends
-from s2s_handlers.tts.qwen3.engine import EngineError, Setup
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
-from s2s_handlers.tts.qwen3.model.config import Sampling
 from s2s_handlers.tts.qwen3.utterance import frame_cap
 from tests.qwen3.script import FRAME
 from tests.qwen3.speaking import joined, opened, sounds_the_same, speak
@@ -225,18 +226,16 @@ def test_the_backend_follows_the_hardware(monkeypatch, apple, generation, option
     assert Qwen3TTS.extras(options) == ["mlx" if backend == "mlx" else "torch"]
 
 
-def test_an_old_gpu_gets_float32_and_a_broken_one_gives_way_to_the_cpu(monkeypatch, tmp_path, caplog):
+def test_an_old_gpu_gets_float32_and_a_broken_one_stops_the_start(monkeypatch, tmp_path):
     def engine(setup):
         if setup.device == "cuda":
             raise EngineError(f"no kernel for {setup.dtype}")
         return setup
 
-    monkeypatch.setattr(backends, "Engine", engine)
+    monkeypatch.setattr(backends, "Qwen3TTSClient", engine)
     monkeypatch.setattr(backends, "cuda_generation", lambda: 7)
-    assert backends.start("cuda", Setup(tmp_path), None, may_fall_back=True).device == "cpu"
-    assert "cannot use the GPU (no kernel for float32)" in caplog.text
-    with pytest.raises(EngineError):
-        backends.start("cuda", Setup(tmp_path), None, may_fall_back=False)
+    with pytest.raises(EngineError, match=r"no kernel for float32.*--config cpu"):
+        backends.start("cuda", Setup(tmp_path), None)
 
 
 @pytest.mark.slow

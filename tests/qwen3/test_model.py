@@ -6,13 +6,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s2s_handlers.tts.qwen3.model.codec import CodecState
-from s2s_handlers.tts.qwen3.model.config import CheckpointError, read_config
-from s2s_handlers.tts.qwen3.model.int8 import quantize
-from s2s_handlers.tts.qwen3.model.load import CODEC_WEIGHTS, WEIGHTS, expected_shapes, load_codec, load_talker
-from s2s_handlers.tts.qwen3.model.sampling import draw, probabilities, restrict
-from s2s_handlers.tts.qwen3.model.tokenizer import LiveText, TextTokenizer
-from s2s_handlers.tts.qwen3.model.transformer import Cache
+from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.models.qwen3_tts.network.codec import CodecState
+from s2s_handlers._engine.models.qwen3_tts.network.config import read_config
+from s2s_handlers._engine.models.qwen3_tts.network.int8 import quantize
+from s2s_handlers._engine.models.qwen3_tts.network.load import (
+    CODEC_WEIGHTS,
+    WEIGHTS,
+    expected_shapes,
+    load_codec,
+    load_talker,
+)
+from s2s_handlers._engine.models.qwen3_tts.network.sampling import draw, probabilities, restrict
+from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import LiveText, TextTokenizer
+from s2s_handlers._engine.models.transformer import Cache
 from s2s_pipelines.bench import random_qwen3
 from tests.qwen3.speaking import altered
 

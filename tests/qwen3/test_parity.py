@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from s2s_handlers.tts.qwen3.model.tokenizer import TextTokenizer
+from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
 from s2s_handlers.tts.qwen3.voices import VoiceLibrary, clone
 from tests.qwen3 import reference
 from tests.qwen3.speaking import SENTENCE, altered, opened, recording, speak, spy_on_streams

@@ -86,7 +86,8 @@ def test_a_failure_is_a_status_before_audio_and_a_broken_stream_after(http, scri
 
 def test_an_engine_that_stops_wakes_its_streams_and_says_to_retry(http, tts, gate):
     with http.stream("POST", PATH, json=ask(stream_format="sse")) as reply:
-        tts.engine._fail("It has died")
+        tts.engine.engine._reloading.add(tts.engine.order.model)
+        tts.engine.engine._fail_streams(tts.engine, "It has died")
         assert "It has died" in reply.read().decode().split("data: ")[-1]
     assert http.post(PATH, json=ask()).status_code == 503
 
@@ -101,7 +102,7 @@ def test_clients_that_do_not_read_hold_their_rows_until_they_leave(server, http,
             assert [http.post(PATH, json=ask()).status_code for _ in range(3)] == [429] * 3
             assert script.rows[0].made < ENDLESS["max_new_tokens"] / 2
     until(lambda: not server[1].speech_requests)
-    assert not tts.engine._streams
+    assert not tts.engine.streams
 
 
 def test_a_silent_engine_times_out(http, script, gate, monkeypatch):
@@ -117,7 +118,7 @@ def test_no_request_leaves_a_cycle_whether_served_refused_or_left(server, http, 
     try:
         assert http.post(PATH, json=ask(max_new_tokens=2)).status_code == 200
         with raw_request(server[0], "One.", **ENDLESS), raw_request(server[0], "Two.", **ENDLESS):
-            until(lambda: len(tts.engine._streams) == 2)
+            until(lambda: len(tts.engine.streams) == 2)
             assert http.post(PATH, json=ask()).status_code == 429
         until(lambda: [job() for job in jobs] == [None] * 4)
     finally:

@@ -58,7 +58,7 @@ def add(
 @with_config
 def list_voices(config: Config) -> None:
     """List the saved voices."""
-    from s2s_handlers.tts.qwen3.model.config import FRAME_SECONDS
+    from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SECONDS
 
     library = _library(config)
     if not (names := library.names()):

@@ -6,16 +6,16 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from s2s_handlers.tts.qwen3.engine.fast import kernels
-from s2s_handlers.tts.qwen3.engine.fast.backend import FastBackend
-from s2s_handlers.tts.qwen3.engine.fast.codec import FastCodec
-from s2s_handlers.tts.qwen3.engine.fast.ops import Card
-from s2s_handlers.tts.qwen3.engine.fast.stack import Folder
-from s2s_handlers.tts.qwen3.engine.fast.talker import FastTalker
-from s2s_handlers.tts.qwen3.engine.scheduler import Limits
-from s2s_handlers.tts.qwen3.model.codec import Codec
-from s2s_handlers.tts.qwen3.model.config import CODEC_FOLDER, read_config
-from s2s_handlers.tts.qwen3.model.talker import Talker
+from s2s_handlers._engine.cuda import kernels
+from s2s_handlers._engine.cuda.ops import Card
+from s2s_handlers._engine.cuda.stack import Folder
+from s2s_handlers._engine.models.qwen3_tts.fast.backend import FastBackend
+from s2s_handlers._engine.models.qwen3_tts.fast.codec import FastCodec
+from s2s_handlers._engine.models.qwen3_tts.fast.talker import FastTalker
+from s2s_handlers._engine.models.qwen3_tts.network.codec import Codec
+from s2s_handlers._engine.models.qwen3_tts.network.config import CODEC_FOLDER, read_config
+from s2s_handlers._engine.models.qwen3_tts.network.talker import Talker
+from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 from s2s_pipelines.bench.random_qwen3 import _json_files
 
 SHARED_MEMORY = 99 * 1024
@@ -45,7 +45,7 @@ def test_every_kernel_compiles_and_fits_in_shared_memory(tmp_path):
         del stack._layers[1:]
     backend = FastBackend(card, talker, codec, Limits(64, 128, 14, 256))
     card.compiling = True
-    for step in backend._steps:
+    for step in backend.steps:
         for size in (step.sizes[0], step.sizes[-1]):
             step._function(step._table[:size].to("meta"))
     for kernel in (kernels.matmul, kernels.attention, kernels.sample, kernels.embed, kernels.carry):

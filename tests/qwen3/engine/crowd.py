@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from s2s_handlers.tts.qwen3.engine import Profile, Request
-from s2s_handlers.tts.qwen3.engine.loop import Loop
-from s2s_handlers.tts.qwen3.engine.messages import Cancel, Pace, Submit
-from s2s_handlers.tts.qwen3.model.config import Sampling, read_config
-from s2s_handlers.tts.qwen3.model.prompt import PromptBuilder, Voice
-from s2s_handlers.tts.qwen3.model.tokenizer import TextTokenizer
+from s2s_handlers._engine.messages import Cancel, Submit
+from s2s_handlers._engine.models.qwen3_tts.messages import Pace, Request
+from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling, read_config
+from s2s_handlers._engine.models.qwen3_tts.network.prompt import PromptBuilder, Voice
+from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
+from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
+from s2s_handlers._engine.models.qwen3_tts.runner import SpeechRunner
 
 SAMPLINGS = [
     Sampling(),
@@ -45,16 +46,21 @@ class Heard:
         return np.concatenate(self.chunks)
 
 
+def advance(runner, now):
+    offer = runner.offer(now)
+    return offer and offer.run()
+
+
 def run(backend, requests, gap=0, cancel=None, chunks=(2, 2, 4, 8)):
     """One arrives every `gap` steps, as rows allow. `cancel` maps a request to the frame at which it goes."""
     steps, waiting, cancel = itertools.count(), list(enumerate(requests)), cancel or {}
     heard, step = [Heard() for _ in requests], 0
-    loop = Loop(backend, Profile(chunk_frames=chunks), lambda: step * 0.01)
+    loop = SpeechRunner(backend, Profile(chunk_frames=chunks), lambda: step * 0.01)
     while waiting or loop.rows:
         step = next(steps)
         while waiting and waiting[0][0] * gap <= step and len(loop.rows) < backend.limits.streams:
             loop.take(Submit(*waiting.pop(0)))
-        for output in loop.step() or ():
+        for output in advance(loop, step * 0.01) or ():
             listener = heard[output.stream]
             listener.chunks += [np.frombuffer(output.samples, np.float32)] if output.samples else []
             listener.codes += output.codes

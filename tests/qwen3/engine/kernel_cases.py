@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from s2s_handlers.tts.qwen3.engine import Profile, Setup, startup
-from s2s_handlers.tts.qwen3.engine.fast import check
-from s2s_handlers.tts.qwen3.engine.fast.ops import Card, Memory
-from s2s_handlers.tts.qwen3.model.config import StackConfig
-from s2s_handlers.tts.qwen3.model.load import load_codec, load_talker
-from s2s_handlers.tts.qwen3.model.sampling import draw, restrict
+from s2s_handlers._engine.cuda.ops import Card, Memory
+from s2s_handlers._engine.models.config import StackConfig
+from s2s_handlers._engine.models.qwen3_tts import startup
+from s2s_handlers._engine.models.qwen3_tts.fast import check
+from s2s_handlers._engine.models.qwen3_tts.messages import Setup
+from s2s_handlers._engine.models.qwen3_tts.network.load import load_codec, load_talker
+from s2s_handlers._engine.models.qwen3_tts.network.sampling import draw, restrict
+from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
 from tests.qwen3.engine import crowd
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -8,14 +8,17 @@ import numpy as np
 import pytest
 import torch
 
-from s2s_handlers.tts.qwen3.engine import Engine, EngineError, EngineFull, Profile, Setup
-from s2s_handlers.tts.qwen3.engine.startup import fit, open_backend
+from s2s_handlers._engine import EngineError, EngineFull
+from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
+from s2s_handlers._engine.models.qwen3_tts.messages import Setup
+from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
+from s2s_handlers._engine.models.qwen3_tts.startup import fit, open_backend
 from tests.qwen3.engine import crowd
 
 
 @pytest.fixture
 def engine(checkpoint):
-    engine = Engine(Setup(checkpoint(), profile=Profile(max_streams=2)))
+    engine = Qwen3TTSClient(Setup(checkpoint(), profile=Profile(max_streams=2)))
     yield engine
     engine.close()
 
@@ -62,7 +65,7 @@ def test_a_prompt_past_the_context_is_refused(engine, checkpoint):
 
 def test_a_failure_to_load_says_why(tmp_path):
     with pytest.raises(EngineError, match="not a 12 Hz Qwen3-TTS checkpoint"):
-        Engine(Setup(tmp_path))
+        Qwen3TTSClient(Setup(tmp_path))
 
 
 @pytest.mark.slow
@@ -73,11 +76,11 @@ def test_a_child_process_gives_the_same_codes_and_is_replaced_when_it_dies(engin
         return stream.codes
 
     (request,) = crowd.requests(checkpoint(), 1, frames=9999)
-    child = Engine(Setup(checkpoint()), process=True)
+    child = Qwen3TTSClient(Setup(checkpoint()), process=True)
     try:
         assert codes(child) == codes(engine)
         doomed = child.submit(request)
-        child._host.process.kill()
+        child.engine.host.process.kill()
         with pytest.raises(EngineError, match="starting again"):
             list(doomed)
         assert any(record.levelno == logging.ERROR for record in caplog.records)
@@ -87,7 +90,7 @@ def test_a_child_process_gives_the_same_codes_and_is_replaced_when_it_dies(engin
         assert codes(child) == codes(engine)
     finally:
         child.close()
-    assert child._host.process.poll() is not None
+    assert child.engine.host.process.poll() is not None
 
 
 @pytest.mark.parametrize(("free", "streams"), [(0.1e9, 1), (1e9, 14), (7e9, 102), (75e9, 256)])

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from s2s_handlers.tts.qwen3.engine import resolve_profile
+from s2s_handlers._engine.models.qwen3_tts.profiles import resolve_profile
 
 
 def test_the_environment_overlays_the_config_which_overlays_the_profile():

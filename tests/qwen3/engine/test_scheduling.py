@@ -10,12 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s2s_handlers.tts.qwen3.engine import EngineError, Profile, Request
-from s2s_handlers.tts.qwen3.engine.loop import QUIET_STREAMS, Loop
-from s2s_handlers.tts.qwen3.engine.messages import READ_AHEAD_FRAMES, Append, Cancel, Pace, Submit
-from s2s_handlers.tts.qwen3.engine.scheduler import DRAWING, FEW_STREAMS, PAGE_ROWS, Limits
-from s2s_handlers.tts.qwen3.model.config import Ids
-from s2s_handlers.tts.qwen3.model.prompt import Prompt
+from s2s_handlers._engine import EngineError
+from s2s_handlers._engine.messages import Cancel, Submit
+from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.models.qwen3_tts.messages import READ_AHEAD_FRAMES, Append, Pace, Request
+from s2s_handlers._engine.models.qwen3_tts.network.config import Ids
+from s2s_handlers._engine.models.qwen3_tts.network.prompt import Prompt
+from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
+from s2s_handlers._engine.models.qwen3_tts.runner import QUIET_STREAMS, SpeechRunner
+from s2s_handlers._engine.models.qwen3_tts.scheduler import DRAWING, FEW_STREAMS, Limits
 from tests.qwen3.engine import crowd
 
 IDS = Ids(*range(3000, 3010))
@@ -94,13 +97,16 @@ def request(rows=10, reference=0, queued=(), **fields):
 class Rig:
     def __init__(self, backend=None):
         self.now, self.backend = 0.0, backend or Ledger()
-        self.loop = Loop(self.backend, Profile(), lambda: self.now)
+        self.loop = SpeechRunner(self.backend, Profile(), lambda: self.now)
         self.take = self.loop.take
+
+    def step(self):
+        return crowd.advance(self.loop, self.now)
 
     def run(self, until=lambda outputs: False):
         self.backend.steps.clear()
         outputs = []
-        while not until(outputs) and (more := self.loop.step()) is not None:
+        while not until(outputs) and (more := self.step()) is not None:
             outputs += more
         return outputs
 
@@ -202,7 +208,7 @@ def test_a_stream_about_to_run_dry_goes_before_a_new_one(by_deadline):
 def test_a_cancelled_row_is_in_no_further_step_and_its_room_is_reused():
     rig = Rig(Ledger(replace(ROOMY, streams=1, pages=1)))
     rig.take(Submit(0, request()))
-    rig.loop.step()
+    rig.step()
     for command in (Cancel(0), Cancel(0), Append(0, (1,), True), Pace(0, 1, 0.0), Submit(1, request())):
         rig.take(command)
     assert frames_in(rig.run()) == crowd.run(Ledger(), [request()])[0].codes
@@ -292,7 +298,7 @@ def test_sixty_streams_stay_smooth_on_a_card_that_is_only_just_fast_enough():
     while waiting or rig.loop.rows:
         if waiting and rig.now >= waiting[0] * 0.1:
             rig.take(Submit(waiting.pop(0), request(max_frames=100)))
-        if (outputs := rig.loop.step()) is None:
+        if (outputs := rig.step()) is None:
             rig.now += 0.001
             continue
         kind, rows = rig.backend.steps[-1]

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Literal
 
 from s2s import SettingError
-
-from .engine import Engine, EngineError, Setup
+from s2s_handlers._engine import EngineError
+from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
+from s2s_handlers._engine.models.qwen3_tts.messages import Setup
 
 log = logging.getLogger(__name__)
 
@@ -65,22 +66,20 @@ def check(backend: Backend, dtype: str | None, quantization: Quantization | None
         raise SettingError("dtype", "The int8 mode computes the rest in float32; leave dtype out.")
 
 
-def start(backend: Backend, setup: Setup, quantization: Quantization | None, may_fall_back: bool) -> Engine:
+def start(backend: Backend, setup: Setup, quantization: Quantization | None) -> Qwen3TTSClient:
     if backend == "mlx":
         from .mlx import open_backend
 
-        return Engine(replace(setup, backend=partial(open_backend, quantization=quantization)))
+        return Qwen3TTSClient(replace(setup, backend=partial(open_backend, quantization=quantization)))
     if backend == "cuda":
         dtype = setup.dtype
         if (cuda_generation() or 0) < 8 and dtype != "float32":
             log.warning("This GPU has no bfloat16, so Qwen3-TTS runs in float32")
             dtype = "float32"
         try:
-            return Engine(replace(setup, device="cuda", dtype=dtype))
+            return Qwen3TTSClient(replace(setup, device="cuda", dtype=dtype))
         except EngineError as error:
-            if not may_fall_back:
-                raise
-            log.warning("Qwen3-TTS cannot use the GPU (%s), so it runs on the CPU, far more slowly", error)
+            raise EngineError(f"{error}. To run without the GPU, use --config cpu.") from error
     if quantization == "int8":  # made straight from the stored weights, with no float32 copy
-        return Engine(replace(setup, int8=True, dtype="bfloat16"))
-    return Engine(setup)
+        return Qwen3TTSClient(replace(setup, int8=True, dtype="bfloat16"))
+    return Qwen3TTSClient(setup)

@@ -9,15 +9,30 @@ from pathlib import Path
 from typing import Any, Literal
 
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text
+from s2s_handlers._engine import EngineError, EngineFull
+from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.models.qwen3_tts.client import Stream
+from s2s_handlers._engine.models.qwen3_tts.messages import Request, Setup
+from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling, read_config
+from s2s_handlers._engine.models.qwen3_tts.network.prompt import PromptBuilder, Voice
+from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
+from s2s_handlers._engine.models.qwen3_tts.profiles import ProfileName, resolve_profile
 from s2s_handlers._hub import fetch, read_json
 
 from . import backends
-from .engine import EngineError, EngineFull, ProfileName, Request, Setup, Stream, resolve_profile
 from .live import LiveFeed, has_words
-from .model.config import CheckpointError, Sampling, read_config
-from .model.prompt import PromptBuilder, Voice
-from .model.tokenizer import TextTokenizer
-from .options import Frames, Manner, Options, Penalty, Temperature, TextFeed, TopK, TopP, language_name
+from .options import (
+    LANGUAGE_NAMES,
+    Frames,
+    Manner,
+    Options,
+    Penalty,
+    Temperature,
+    TextFeed,
+    TopK,
+    TopP,
+    language_name,
+)
 from .utterance import Utterance, engine_errors_explained, frame_cap
 from .voices import VoiceLibrary
 
@@ -71,10 +86,12 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
         try:
             self._config, self._tokenizer = read_config(folder), TextTokenizer(folder)
             self._prompts = PromptBuilder(self._config, self._tokenizer)
-            self._pick_language(language)
+            usual = self._pick_language(language or "auto")
+            spoken = [code for code, name in LANGUAGE_NAMES.items() if name in self._config.languages]
+            self.languages = sorted(spoken, key=lambda code: (LANGUAGE_NAMES[code] != usual, code != "en"))
             self.check(Settings())
             setup = Setup(folder, dtype=dtype, profile=resolve_profile(profile, engine))
-            self.engine = backends.start(chosen, setup, quantization, may_fall_back=backend == "auto")
+            self.engine = backends.start(chosen, setup, quantization)
         except (CheckpointError, EngineError) as error:
             raise S2SError(f"Qwen3-TTS could not start: {error}") from error
         self.batch_size = min(self.engine.ready.streams, {"cuda": 32, "cpu": 8, "mlx": 1}[chosen])

@@ -5,9 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from s2s import Text
-
-from .engine import Stream
-from .model.tokenizer import LiveText, TextTokenizer
+from s2s_handlers._engine.models.qwen3_tts.client import Stream
+from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import LiveText, TextTokenizer
 
 TOKENS_A_SECOND = 3.5  # of ordinary speech
 

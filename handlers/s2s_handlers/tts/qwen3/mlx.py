@@ -15,12 +15,17 @@ import numpy as np
 from mlx import nn
 
 from s2s import Worker
-
-from .engine import Setup
-from .engine.messages import Samples
-from .engine.scheduler import Limits, Row, Shares
-from .model.config import CODEBOOK_SIZE, CODEC_FOLDER, FRAME_CODES, FRAME_SAMPLES, MIN_FRAMES, read_config
-from .model.prompt import Codes
+from s2s_handlers._engine.models.qwen3_tts.messages import Samples, Setup
+from s2s_handlers._engine.models.qwen3_tts.network.config import (
+    CODEBOOK_SIZE,
+    CODEC_FOLDER,
+    FRAME_CODES,
+    FRAME_SAMPLES,
+    MIN_FRAMES,
+    read_config,
+)
+from s2s_handlers._engine.models.qwen3_tts.network.prompt import Codes
+from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits, Row, Shares
 
 DEFAULT_QUANTIZATION = "6bit"
 

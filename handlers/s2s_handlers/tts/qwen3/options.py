@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from s2s import SettingError
-
-from .model.config import ModelConfig, Sampling
-from .model.prompt import Voice
+from s2s_handlers._engine.models.qwen3_tts.network.config import ModelConfig, Sampling
+from s2s_handlers._engine.models.qwen3_tts.network.prompt import Voice
 
 Temperature = Annotated[float, Field(ge=0, le=100)]
 TopK = Annotated[int, Field(ge=0)]

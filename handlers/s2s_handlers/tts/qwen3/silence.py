@@ -4,8 +4,7 @@ import numpy as np
 
 from s2s import S2SError
 from s2s.messages import Samples
-
-from .model.config import SAMPLE_RATE
+from s2s_handlers._engine.models.qwen3_tts.network.config import SAMPLE_RATE
 
 AUDIBLE = 0.01  # of full scale
 LEAD_IN = SAMPLE_RATE * 40 // 1000  # kept before the first audible sample, for a soft onset

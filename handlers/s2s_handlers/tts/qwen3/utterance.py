@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 from s2s import Audio, Job, Overloaded, S2SError
+from s2s_handlers._engine import EngineError, EngineFull
+from s2s_handlers._engine.models.qwen3_tts.client import Stream
+from s2s_handlers._engine.models.qwen3_tts.messages import Samples
+from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SAMPLES, FRAME_SECONDS, SAMPLE_RATE
 
-from .engine import EngineError, EngineFull, Stream
-from .engine.messages import Samples
 from .live import LiveFeed
-from .model.config import FRAME_SAMPLES, FRAME_SECONDS, SAMPLE_RATE
 from .options import Options
 from .silence import LONGEST_PAUSE_SECONDS, SilenceWatch
 

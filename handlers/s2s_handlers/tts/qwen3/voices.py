@@ -12,9 +12,15 @@ from safetensors.numpy import save
 
 from s2s import Audio, S2SError
 from s2s.audio import resample, silence
+from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.models.qwen3_tts.network.config import (
+    CODEBOOK_SIZE,
+    FRAME_CODES,
+    SAMPLE_RATE,
+    read_config,
+)
+from s2s_handlers._engine.models.qwen3_tts.network.prompt import Voice
 
-from .model.config import CODEBOOK_SIZE, FRAME_CODES, SAMPLE_RATE, CheckpointError, read_config
-from .model.prompt import Voice
 from .silence import AUDIBLE
 
 FORMAT, VERSION, SUFFIX = "s2s-qwen3-voice", 1, ".safetensors"
@@ -116,7 +122,7 @@ def clone(model: Path, recording: Audio, transcript: str = "") -> Voice:
     """With a transcript the clone is in-context; without, it is the speaker vector alone."""
     import torch
 
-    from .model.load import load_codec_encoder, load_speaker_encoder
+    from s2s_handlers._engine.models.qwen3_tts.network.load import load_codec_encoder, load_speaker_encoder
 
     samples = resample(recording, SAMPLE_RATE).samples
     try:

@@ -1,0 +1,208 @@
+"""The handlers' side of the engine. Every method is thread-safe, and only loading and reading wait."""
+
+import itertools
+import logging
+import threading
+from abc import ABC, abstractmethod
+from concurrent.futures import Future
+from typing import Any, ClassVar, TypeVar
+
+from .hosts import Host, ProcessHost, ThreadHost
+from .messages import Cancel, EngineError, EngineFull, Load, Loaded, Ready, Submit, Unload
+
+log = logging.getLogger(__name__)
+
+RESTART_DELAYS = (0, 1, 2, 5, 10, 30)  # seconds before each try in a row; the last repeats for ever
+
+_numbers = itertools.count()  # of models and of streams
+
+
+class Stream(ABC):
+    """One request's outputs. Read it to its end or cancel it: it holds a place in the engine until then."""
+
+    def __init__(self, client: "Client") -> None:
+        self.number = next(_numbers)
+        self._client = client
+
+    @abstractmethod
+    def receive(self, output: Any) -> None:
+        """Called on the engine's receiving thread, so it must not wait."""
+
+    @abstractmethod
+    def end(self, stop: Any) -> None:
+        """Called after the last output, with why it ended: a word, or an EngineError."""
+
+    def send(self, command: Any) -> None:
+        self._client.engine.send(self._client, command)
+
+    def cancel(self) -> None:
+        """End the reading at once, and free its place after the step that is running."""
+        self.end("cancelled")
+        self._client.engine.cancel(self._client, self.number)
+
+
+S = TypeVar("S", bound=Stream)
+
+
+class Client:
+    """One handler's model. The models of one device share an engine, which stops with the last of them."""
+
+    name: ClassVar[str]
+    opener: ClassVar[str]  # "module:function", which the engine calls with the setup
+    ready: Ready
+
+    def __init__(self, setup: Any, *, process: bool | None = None) -> None:
+        """On a GPU the engine runs in a child process, unless `process` says otherwise."""
+        self.order = Load(next(_numbers), self.opener, setup)
+        self.loaded: Future[None] = Future()
+        self.streams: dict[int, Stream] = {}  # under the engine's lock
+        self.engine = Engine.join(self, setup.device, setup.device != "cpu" if process is None else process)
+        try:
+            self.loaded.result()
+        except BaseException:
+            self.close()
+            raise
+        log.info("%s runs with %s, up to %d at once", self.name, self.ready.description, self.ready.streams)
+
+    @property
+    def running(self) -> bool:
+        return self.engine.trouble_for(self) is None
+
+    def start(self, stream: S, request: Any) -> S:
+        """Raises EngineFull if the model has no room, and EngineError if the engine is not running."""
+        self.engine.submit(self, stream, request)
+        return stream
+
+    def close(self) -> None:
+        self.engine.leave(self)
+
+
+class Engine:
+    """Carries commands and outputs, and starts the loop again for as long as it keeps dying."""
+
+    _shared: ClassVar[dict[tuple[str, bool], "Engine"]] = {}
+    _lock = threading.RLock()  # keeps each client's streams in step with the commands that were sent
+
+    def __init__(self, process: bool) -> None:
+        self._host_type = ProcessHost if process else ThreadHost
+        self.host: Host = self._host_type()
+        self._clients: dict[int, Client] = {}
+        self._owners: dict[int, Client] = {}  # by stream
+        self._reloading: set[int] = set()  # models that are not back yet after a fault
+        self._fault = ""
+        self._failures = 0  # in a row
+        self._closed = threading.Event()
+        threading.Thread(target=self._receive, name="s2s-engine-client", daemon=True).start()
+
+    @classmethod
+    def join(cls, client: Client, device: str, process: bool) -> "Engine":
+        with cls._lock:
+            engine = cls._shared.get((device, process))
+            if engine is None or engine._closed.is_set():
+                engine = cls._shared[device, process] = cls(process)
+            engine._clients[client.order.model] = client
+            engine.host.send(client.order)
+        return engine
+
+    def leave(self, client: Client) -> None:
+        with self._lock:
+            if not self._clients.pop(client.order.model, None):
+                return
+            self._reloading.discard(client.order.model)
+            self._fail_streams(client, "The engine is closed")
+            if self._clients:
+                self.host.send(Unload(client.order.model))
+                return
+            self._closed.set()
+        self.host.close()
+
+    def trouble_for(self, client: Client) -> str | None:
+        if client.order.model not in self._clients:
+            return "The engine is closed"
+        return f"The engine is starting again after a fault: {self._fault}" if self._reloading else None
+
+    def submit(self, client: Client, stream: Stream, request: Any) -> None:
+        with self._lock:
+            if trouble := self.trouble_for(client):
+                raise EngineError(trouble)
+            if len(client.streams) >= client.ready.streams:
+                raise EngineFull(f"All {client.ready.streams} streams of {client.name} are in use")
+            client.streams[stream.number], self._owners[stream.number] = stream, client
+            self.host.send((client.order.model, Submit(stream.number, request)))
+
+    def send(self, client: Client, command: Any) -> None:
+        with self._lock:
+            if command.stream in client.streams:
+                self.host.send((client.order.model, command))
+
+    def cancel(self, client: Client, number: int) -> None:
+        with self._lock:
+            self.send(client, Cancel(number))
+            self._find(number, forget=True)
+
+    def _find(self, number: int, forget: bool) -> Stream | None:
+        with self._lock:
+            owner = (self._owners.pop if forget else self._owners.get)(number, None)
+            return owner and (owner.streams.pop if forget else owner.streams.get)(number)
+
+    def _fail_streams(self, client: Client, trouble: str) -> None:
+        for number, stream in list(client.streams.items()):
+            self._find(number, forget=True)
+            stream.end(EngineError(trouble))
+
+    def _receive(self) -> None:
+        while not self._closed.is_set():
+            try:
+                message = self.host.receive()
+                if isinstance(message, Loaded):
+                    self._on_loaded(message)
+                    continue
+            except EngineError as error:
+                self._restart(error)
+                continue
+            for output in message:
+                if stream := self._find(output.stream, forget=bool(output.stop)):
+                    stream.receive(output)
+                    if output.stop:
+                        stream.end(output.stop)
+
+    def _on_loaded(self, loaded: Loaded) -> None:
+        with self._lock:
+            if not (client := self._clients.get(loaded.model)):
+                return
+            if isinstance(loaded.result, EngineError):
+                if loaded.model in self._reloading:
+                    raise loaded.result
+                client.loaded.set_exception(loaded.result)
+                return
+            client.ready = loaded.result
+            if not client.loaded.done():
+                client.loaded.set_result(None)
+            self._reloading.discard(loaded.model)
+            if self._failures and not self._reloading:
+                self._failures = 0
+                log.info("The engine is running again")
+
+    def _restart(self, error: EngineError) -> None:
+        with self._lock:
+            self._fault = str(error)
+            for model, client in self._clients.items():
+                if not client.loaded.done():  # it never ran, so its handler reports the failure
+                    client.loaded.set_exception(error)
+                elif not client.loaded.exception():
+                    self._reloading.add(model)
+                    self._fail_streams(client, self.trouble_for(client) or "")
+            delay = RESTART_DELAYS[min(self._failures, len(RESTART_DELAYS) - 1)]
+            self._failures += 1
+            if self._reloading:
+                log.error("The engine stopped, and will start again in %g s: %s", delay, error)
+            else:
+                self._closed.set()
+        self.host.close()
+        self._closed.wait(delay)
+        with self._lock:
+            if not self._closed.is_set():
+                self.host = self._host_type()
+                for model, client in self._clients.items():
+                    if model in self._reloading or not client.loaded.done():
+                        self.host.send(client.order)

@@ -1,0 +1,107 @@
+"""Each step is one graph: a table goes up from pinned memory, and the result comes down to it."""
+
+import timeit
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .ops import Card
+
+
+def batch_sizes(most: int, least: int = 1) -> list[int]:
+    sizes = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
+    return [*(size for size in sizes if least <= size < most), most]
+
+
+class Step:
+    """A function of a table, which is padded to the next size that has a graph."""
+
+    def __init__(
+        self,
+        card: Card,
+        function: Callable[[Tensor], Tensor | None],
+        sizes: Sequence[int],
+        padding: Sequence[float],
+        dtype: torch.dtype,
+    ) -> None:
+        self.sizes, self._card, self._function = sizes, card, function
+        self._cuda = card.device.type == "cuda"  # else Triton's interpreter runs it, without graphs
+        self._table = torch.tensor([padding] * sizes[-1], dtype=dtype, pin_memory=self._cuda)
+        self._rows = self._table.numpy()
+        self._padding = self._rows[0].copy()
+        self._result: Tensor | None = None
+        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
+        self._done = torch.cuda.Event() if self._cuda else None
+
+    def run(self, size: int) -> None:
+        result = self._function(self._table[:size].to(self._card.device, non_blocking=True))
+        if result is not None:
+            if self._result is None:
+                shape = self.sizes[-1], result.shape[1]
+                self._result = torch.empty(shape, dtype=result.dtype, pin_memory=self._cuda)
+            self._result[:size].copy_(result, non_blocking=True)
+
+    def capture(self, pool: Any) -> None:
+        for size in reversed(self.sizes):  # the largest first, so that the others fit in its memory
+            self.run(size)  # loads the kernels
+            graph = self._graphs[size] = torch.cuda.CUDAGraph()
+            graph.capture_begin(pool)
+            try:
+                self.run(size)
+            finally:
+                graph.capture_end()
+            graph.replay()  # the first launch uploads it
+
+    def seconds(self, size: int) -> float:
+        """How long a graph takes on padding alone: the best of three."""
+
+        def run() -> None:
+            self.start(self._padding[None].repeat(size, 0))
+            self.wait()
+
+        return min(timeit.repeat(run, number=1, repeat=3))
+
+    def wait(self) -> None:
+        if self._done:
+            self._done.synchronize()
+
+    def start(self, rows: NDArray[Any]) -> None:
+        size = self.sizes[bisect_left(self.sizes, len(rows))]
+        self.wait()  # the last launch may not have read its table yet
+        self._rows[: len(rows)], self._rows[len(rows) : size] = rows, self._padding
+        if self._done:
+            self._graphs[size].replay()
+            self._done.record()
+        else:
+            self.run(size)
+
+    def result(self, count: int) -> NDArray[Any]:
+        self.wait()
+        assert self._result is not None
+        return self._result.numpy()[:count].copy()
+
+    def __call__(self, rows: NDArray[Any]) -> NDArray[Any]:
+        self.start(rows)
+        return self.result(len(rows))
+
+
+def compile_steps(card: Card, steps: Sequence[Step]) -> None:
+    with card.compile_only():
+        for step in steps:
+            for size in step.sizes:
+                step.run(size)
+
+
+def capture_steps(steps: Sequence[Step]) -> None:
+    """Their graphs share one pool of memory, so the step that needs the most should come first."""
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    pool = torch.cuda.graph_pool_handle()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for step in steps:
+            step.capture(pool)
+    torch.cuda.synchronize()

@@ -1,0 +1,84 @@
+"""One thread owns the device and every model on it: take commands, plan, run a step, deliver."""
+
+import gc
+import logging
+import pkgutil
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any
+
+from .messages import EngineError, Load, Loaded, Message, Output, Ready, Unload
+from .runner import Runner
+from .scheduler import plan
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.runners: dict[int, Runner] = {}
+        self._clock = clock
+
+    def load(self, order: Load) -> Ready | EngineError:
+        """The memory is divided anew for each model, so it is right however many of them follow."""
+        for runner in self.runners.values():
+            runner.shrink()
+        result: Ready | EngineError
+        try:
+            frugal = any(runner.elastic for runner in self.runners.values())
+            self.runners[order.model], result = pkgutil.resolve_name(order.opener)(order.setup, frugal)
+        except Exception as error:
+            log.debug("%s", traceback.format_exc())  # as text: a record must not keep the tensors alive
+            result = EngineError(str(error) or type(error).__name__)
+        release_memory()
+        for runner in self.runners.values():
+            runner.grow()
+        return result
+
+    def step(self) -> Sequence[Output] | None:
+        """Run one step and give what it finished, or None if there is nothing to do."""
+        now = self._clock()
+        chosen = plan(filter(None, [runner.offer(now) for runner in self.runners.values()]), now)
+        return chosen.run() if chosen else None
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch := sys.modules.get("torch"):  # MLX runs without it
+        torch.cuda.empty_cache()
+
+
+def serve(inbox: SimpleQueue[Message | None], send: Callable[[Any], object]) -> None:
+    """Sends `Loaded` for each `Load`, and lists of outputs, until the inbox gives None."""
+    loop = Loop()
+    if own_process := threading.current_thread() is threading.main_thread():
+        gc.disable()  # a collection stalls every stream, so it waits until there is nothing to do
+    outputs: Sequence[Output] | None = None
+    while True:
+        while outputs is None or not inbox.empty():
+            match inbox.get():
+                case None:
+                    return
+                case (model, command):
+                    loop.runners[model].take(command)
+                case Load() as order:
+                    result = loop.load(order)
+                    if own_process:
+                        gc.freeze()
+                    send(Loaded(order.model, result))
+                case Unload(model):
+                    loop.runners.pop(model, None)
+                    if own_process:
+                        gc.unfreeze()
+                    release_memory()
+                    if own_process:
+                        gc.freeze()
+            outputs = []
+        if outputs := loop.step():
+            send(outputs)
+        elif outputs is None and own_process:
+            gc.collect()

@@ -1,0 +1,24 @@
+"""What the models' configs have in common. It works without torch."""
+
+from dataclasses import dataclass
+
+PAGE_ROWS = 64  # keys and values are handed out in pages of this many tokens
+
+
+class CheckpointError(ValueError):
+    """The folder does not hold the checkpoint that its config describes."""
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    """The sizes of one transformer."""
+
+    layers: int
+    width: int
+    mlp_width: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    rope_base: float
+    epsilon: float
+    window: int | None = None  # how many rows one attends to, itself included

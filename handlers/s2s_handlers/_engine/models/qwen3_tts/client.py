@@ -1,0 +1,118 @@
+"""The handler's side of Qwen3-TTS in the engine."""
+
+import asyncio
+import itertools
+import logging
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+
+import numpy as np
+
+from s2s_handlers._engine import client
+from s2s_handlers._engine.messages import EngineError
+
+from .messages import READ_AHEAD_FRAMES, Append, Output, Pace, Request, Samples, Setup, Stop
+from .network.config import FRAME_CODES, FRAME_SAMPLES, FRAME_SECONDS
+
+log = logging.getLogger(__name__)
+
+
+class Stream(client.Stream):
+    """Yields 24 kHz samples in whole frames. Iterate it to its end or cancel it: it holds a row till then."""
+
+    def __init__(self, owner: client.Client) -> None:
+        super().__init__(owner)
+        self.stop: Stop | None = None  # why it ended, once iteration has
+        self._codes = array("h")  # flat, as a list for each frame would set off the garbage collector
+        self._outputs: SimpleQueue[Samples | Stop | EngineError] = SimpleQueue()
+        self._wake: Callable[[], object] = lambda: None  # an event loop that waits for them
+        self._read = 0
+        self._paced = Pace(self.number, 0, None)
+
+    @property
+    def codes(self) -> list[list[int]]:
+        """16 for each frame that has arrived."""
+        return np.reshape(self._codes[:], (-1, FRAME_CODES)).tolist()
+
+    def __iter__(self) -> Iterator[Samples]:
+        return self
+
+    def __next__(self) -> Samples:
+        output = self.stop or self._outputs.get()
+        if isinstance(output, EngineError):
+            self._outputs.put(output)  # so that asking again fails again
+            raise output
+        if isinstance(output, str):
+            self.stop = output
+            raise StopIteration
+        self._read += len(output) // FRAME_SAMPLES
+        if self._read - self._paced.frames_read >= READ_AHEAD_FRAMES // 4:
+            self._pace(self._paced.origin)
+        return output
+
+    def __aiter__(self) -> "Stream":
+        self._arrived = asyncio.Event()
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, self._arrived.set)
+        return self
+
+    async def __anext__(self) -> Samples:
+        while not self.stop and self._outputs.empty():
+            await self._arrived.wait()
+            self._arrived.clear()
+        if (samples := next(self, None)) is None:
+            raise StopAsyncIteration
+        return samples
+
+    def append(self, tokens: Iterable[int], *, final: bool = False) -> None:
+        """More text for a live request. With `final`, the engine adds the token that ends the text."""
+        self.send(Append(self.number, tuple(tokens), final))
+
+    def set_deadline(self, deadline: float) -> None:
+        """When, on `time.monotonic`, the listener runs out of what has been read from this stream so far.
+
+        Without it, playback is taken to start with the first chunk.
+        """
+        origin, known = deadline - self._read * FRAME_SECONDS, self._paced.origin
+        if known is None or abs(origin - known) > 0.01:
+            self._pace(origin)
+
+    def cancel(self) -> None:
+        self.stop = self.stop or "cancelled"
+        super().cancel()
+
+    def receive(self, output: Output) -> None:
+        if output.samples:
+            self._codes.extend(itertools.chain.from_iterable(output.codes))
+            self._put(np.frombuffer(output.samples, np.float32))
+
+    def end(self, stop: Stop | EngineError) -> None:
+        self._put(stop)
+
+    def _put(self, output: Samples | Stop | EngineError) -> None:
+        self._outputs.put(output)
+        with suppress(RuntimeError):  # the event loop has closed
+            self._wake()
+
+    def _pace(self, origin: float | None) -> None:
+        self._paced = Pace(self.number, self._read, origin)
+        self.send(self._paced)
+
+
+class Qwen3TTSClient(client.Client):
+    name = "Qwen3-TTS"
+    opener = f"{__package__}.runner:open_runner"
+
+    def __init__(self, setup: Setup, *, process: bool | None = None) -> None:
+        log.info("Qwen3-TTS engine profile: %s", setup.profile.describe())
+        super().__init__(setup, process=process)
+
+    def submit(self, request: Request) -> Stream:
+        """Raises EngineFull if there is no free row, and EngineError if the request can never be served."""
+        if (rows := len(request.prompt.rows)) >= self.ready.context:
+            raise EngineError(f"The prompt has {rows} tokens, and there is room for {self.ready.context - 1}")
+        if min((request.max_frames, *(request.chunk_frames or ()))) < 1:
+            raise EngineError("max_frames and chunk_frames must be at least 1")
+        return self.start(Stream(self), request)

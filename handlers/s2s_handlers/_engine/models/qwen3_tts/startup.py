@@ -1,0 +1,142 @@
+"""Chooses a backend, sizes it to the card, and proves the fast one before it is used."""
+
+import gc
+import logging
+import traceback
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+
+from s2s_handlers._engine.models.config import PAGE_ROWS, CheckpointError
+
+from .backend import Backend
+from .messages import Setup
+from .network.load import load_codec, load_talker
+from .plain import PlainBackend
+from .profiles import Profile
+from .scheduler import MAX_CONTEXT, Limits
+
+if TYPE_CHECKING:
+    from .fast.backend import FastBackend
+    from .fast.check import Findings
+
+log = logging.getLogger(__name__)
+CONTEXT_BYTES = 700e6  # what the CUDA context and the graphs take, unseen by torch
+TYPICAL_PAGES = 4  # a stream's share of the pool: 20 s of speech. Longer ones borrow from shorter ones.
+
+
+def open_backend(setup: Setup) -> tuple[Backend, str, bool]:
+    """The backend, a description of it, and whether it is the fast one."""
+    torch.set_grad_enabled(False)
+    device = torch.device(setup.device)
+    if device.type != "cuda":
+        return _open_plain(setup, device, setup.dtype or "float32")
+    torch.backends.cudnn.allow_tf32 = False  # the safe path's codec is meant to be float32
+    torch.cuda.set_device(device.index or 0)
+    if setup.profile.memory_gb:
+        share = (setup.profile.memory_gb * 1e9 - CONTEXT_BYTES) / torch.cuda.mem_get_info()[1]
+        torch.cuda.set_per_process_memory_fraction(min(1.0, max(0.0, share)))
+    if torch.cuda.get_device_capability() < (8, 0):
+        log.warning("Qwen3-TTS is using its safe and much slower path: the fast one needs an RTX 30 or later")
+        return _open_plain(setup, device, "float32")
+    opener = open_best if setup.profile.kernels == "fast" else _open_plain
+    return opener(setup, device, setup.dtype or "bfloat16")
+
+
+def open_best(setup: Setup, device: torch.device, dtype: str) -> tuple[Backend, str, bool]:
+    try:
+        backend, found = open_fast(setup, device, getattr(torch, dtype))
+    except CheckpointError:
+        raise
+    except Exception as error:
+        log.warning(
+            "Qwen3-TTS is using its safe and much slower path, as the fast one failed: %s", str(error)
+        )
+        log.debug("%s", traceback.format_exc())  # as text: a record that is kept must not keep the tensors
+    else:
+        streams = min(backend.limits.streams, backend.streams_in_time())
+        backend.limits = replace(backend.limits, streams=streams)
+        proof = f"logits within {found.logit_error:.1%} and audio within {found.snr_db:.0f} dB"
+        return backend, f"CUDA graphs in {dtype} ({proof} of the plain network)", True
+    _release()
+    return _open_plain(setup, device, dtype)
+
+
+def _open_plain(setup: Setup, device: torch.device, dtype: str) -> tuple[Backend, str, bool]:
+    talker, profile = load_talker(setup.folder, device, getattr(torch, dtype)), setup.profile
+    if setup.int8:
+        from .network.int8 import quantize
+
+        quantize(talker)
+        dtype = "int8"
+    streams, pages = min(profile.max_streams, 16), MAX_CONTEXT // PAGE_ROWS
+    limits = Limits(streams, profile.batch_rows, min(profile.batch_frames, 16), pages)
+    backend = PlainBackend(talker, load_codec(setup.folder, device), limits)
+    return backend, f"the plain network in {dtype} on {device}", False
+
+
+def open_fast(setup: Setup, device: torch.device, dtype: torch.dtype) -> tuple["FastBackend", "Findings"]:
+    from .fast import check
+
+    # The yardstick goes first and then makes room: a small card cannot hold both networks.
+    logits = check.plain_logits(load_talker(setup.folder, device, dtype))
+    samples = check.plain_samples(load_codec(setup.folder))
+    codec_dtype = dtype if dtype == torch.float32 else getattr(torch, setup.profile.codec_dtype)
+    while True:
+        _release()
+        backend = build_fast(setup, device, dtype, codec_dtype)
+        try:
+            found = check.check(backend, logits, samples)
+        except check.CodecDisagreement as error:
+            if codec_dtype == torch.float32:
+                raise
+            log.warning("Qwen3-TTS is moving its codec to float32, as in float16 %s", str(error))
+            codec_dtype = torch.float32
+            del backend
+        else:
+            return backend, found
+
+
+def build_fast(
+    setup: Setup, device: torch.device, dtype: torch.dtype, codec_dtype: torch.dtype
+) -> "FastBackend":
+    from s2s_handlers._engine.cuda.ops import Card
+    from s2s_handlers._engine.cuda.stack import Folder
+    from s2s_handlers._engine.cuda.step import capture_steps, compile_steps
+
+    from .fast.backend import FastBackend
+    from .fast.codec import FastCodec
+    from .fast.talker import FastTalker
+
+    card, profile = Card.of(device), setup.profile
+    talker = FastTalker(Folder(card, dtype), load_talker(setup.folder, "cpu", dtype), profile.max_streams)
+    codec = FastCodec(Folder(card, codec_dtype), load_codec(setup.folder))
+    _release()
+    free = torch.cuda.mem_get_info()[0] if device.type == "cuda" else 1e8
+    if profile.memory_gb:
+        free = min(free, profile.memory_gb * 1e9 - CONTEXT_BYTES - torch.cuda.memory_reserved())
+    limits = fit(profile, free, PAGE_ROWS * talker.stack.row_bytes, codec.slot_bytes, card.processors)
+    backend = FastBackend(card, talker, codec, limits)
+    if device.type == "cuda":
+        log.info("Compiling Qwen3-TTS kernels; the first time, this can take a minute")
+        compile_steps(card, backend.steps)
+        capture_steps(backend.steps)
+    return backend
+
+
+def fit(profile: Profile, free: float, page_bytes: int, slot_bytes: int, processors: int) -> Limits:
+    """Take at most half of the free memory; the rest is for the graphs and for the card's other models."""
+    streams = min(profile.max_streams, int(free / 2 // (slot_bytes + TYPICAL_PAGES * page_bytes)))
+    if streams < 1:
+        raise MemoryError(f"only {free / 1e6:.0f} MB of the card's memory is left after the weights")
+    affordable = int((free / 2 - streams * slot_bytes) // page_bytes)
+    pages = min(affordable, max(streams * TYPICAL_PAGES, 160))  # 160 hold the published limit of 8192 frames
+    # A new stream waits for the running step, so a smaller card takes shorter slices of the codec.
+    frames = min(profile.batch_frames, max(8, processors // 2))
+    return Limits(streams, min(profile.batch_rows, max(32, 4 * streams)), frames, pages)
+
+
+def _release() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()

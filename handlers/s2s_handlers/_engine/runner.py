@@ -1,0 +1,27 @@
+"""What the engine's loop needs of a model."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from .scheduler import Offer
+
+
+class Runner(ABC):
+    """Keeps the progress of one model's requests. Only the loop's thread calls it."""
+
+    elastic = False
+    """Its cache takes what memory the other models leave, so they should take little."""
+
+    @abstractmethod
+    def take(self, command: Any) -> None:
+        """`Submit`, `Cancel`, or one of the model's own. Its stream may have ended meanwhile."""
+
+    @abstractmethod
+    def offer(self, now: float) -> Offer | None:
+        """Its most urgent step. Nothing changes until that is run."""
+
+    def shrink(self) -> None:  # noqa: B027
+        """Give memory back, since another model is about to load."""
+
+    def grow(self) -> None:  # noqa: B027
+        """Take a share of the memory that is free now."""
