@@ -25,6 +25,7 @@ class Rules:
     max_wait: float = 2.5
     max_turn: float = 30.0
     apology: str | None = None  # said when a stage fails
+    ask_again: str | None = "Sorry, I didn't catch that. Could you say it again?"  # after unreadable speech
     wake_phrases: tuple[str, ...] = ()  # with any, speech is ignored until it has one
     wake_answer: str | None = "Yes?"  # to a wake phrase alone
     follow_up: float = 8.0  # for which it stays awake after a reply
