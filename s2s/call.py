@@ -226,7 +226,9 @@ class Call:
         resampler = Resampler(LISTENING_RATE)
         for item in self._input:
             if isinstance(item, Audio):
-                yield Audio(resampler.convert(item), LISTENING_RATE)
+                samples = resampler.convert(item)
+                # A mute also silences the audio that was still waiting.
+                yield Audio(silence(len(samples)) if self.muted else samples, LISTENING_RATE)
                 self._pulled += item.seconds
             else:
                 yield item

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from babel import Locale
+
 from s2s import events
 from s2s.errors import Refused
 from s2s.handler import Handler
@@ -53,6 +55,7 @@ class Conversation:
         self._emit = emit
         self._post = post
         self._rounds = 0
+        self._language: str | None = None  # that the latest reply was asked for in
         self._preparing = Job()
         self._prepare = Link("prepare", _Preparing(stages.llm), watch=stages.watch)
 
@@ -61,6 +64,23 @@ class Conversation:
         ours = [tool.spec for name, tool in self._stages.tools.items() if name not in theirs]
         tools = (*settings.tools, *ours) if pending or self._rounds < _MAX_TOOL_ROUNDS else ()
         return self.history.prompt(replace(settings, tools=tools), pending)
+
+    def in_spoken_language(self, settings: Settings) -> Settings:
+        """A reply's settings. If the voice lacks the caller's language, the LLM is asked for the voice's."""
+        self._language = settings.language
+        languages = self._stages.tts.languages
+        if not settings.speak or not languages or (settings.language or "en") in languages:
+            return settings
+        name = Locale("en").languages.get(languages[0], languages[0])
+        rule = f"Always answer in {name}, whatever language the user speaks."
+        return replace(
+            settings, language=languages[0], instructions=f"{settings.instructions}\n\n{rule}".strip()
+        )
+
+    def forget_question(self) -> None:
+        """The LLM found it too long. If it stayed, the next question would be joined to it and fail too."""
+        if removed := self.history.remove_question():
+            self._emit(events.HistoryTrimmed((), removed))
 
     def record(self, entry: Entry, after: str | None = None) -> str | None:
         if entry.message.role == "user":
@@ -133,7 +153,8 @@ class Conversation:
         """Let the LLM read the conversation so far while nobody is waiting for it."""
         self.stop_preparing()
         self._preparing = Job(self.settings)
-        prompt = self.prompt(self.settings)
+        settings = replace(self.settings, language=self.settings.language or self._language)
+        prompt = self.prompt(self.in_spoken_language(settings))
         prompt = replace(prompt, messages=(*prompt.messages, *coming))
         Chain(self._preparing, [self._prepare], [prompt], lambda _: None, lambda _: None)
 

@@ -14,8 +14,10 @@ from s2s.errors import RefusalCode
 from s2s.messages import Message, Role, ToolCall, Usage
 
 Activity = Literal["listening", "hearing", "thinking", "speaking"]
-DropReason = Literal["no_words", "backchannel", "echo", "cleared", "failed", "asleep", "wake_phrase"]
-Outcome = Literal["completed", "interrupted", "cancelled", "failed"]
+DropReason = Literal[
+    "no_words", "backchannel", "echo", "cleared", "failed", "unreadable", "asleep", "wake_phrase"
+]
+Outcome = Literal["completed", "incomplete", "interrupted", "cancelled", "failed"]
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,14 @@ class MessageDeleted:
 
 
 @dataclass(frozen=True)
+class HistoryTrimmed:
+    """The conversation outgrew the LLM. Old tool results are shortened first, and then old turns go."""
+
+    shortened: tuple[str, ...]  # the ids of tool results that now hold only their start
+    removed: tuple[str, ...]  # the ids of messages, turns and replies
+
+
+@dataclass(frozen=True)
 class ReplyStarted:
     reply_id: str
     request_id: str | None  # as given to `Call.respond`; None when a turn asked for it
@@ -136,8 +146,10 @@ class ReplyText:
 
 @dataclass(frozen=True)
 class ReplyEnded:
+    """A token limit makes it "incomplete", speech "interrupted", and a command or hang-up "cancelled"."""
+
     reply_id: str
-    outcome: Outcome  # "interrupted" by the user's speech, "cancelled" by a command or a hang-up
+    outcome: Outcome
     text: str  # what was heard, which is what history keeps
     seconds: float  # of audio played
     delays: Delays | None
@@ -148,7 +160,7 @@ class ReplyEnded:
 
 @dataclass(frozen=True)
 class ToolStarted:
-    """One of the server's own tools. When the last has finished, a reply follows."""
+    """One of the server's own tools. When all that one reply called have finished, a reply follows."""
 
     call: ToolCall
 
@@ -199,6 +211,7 @@ Event = (
     | MessageAdded
     | MessageRetrieved
     | MessageDeleted
+    | HistoryTrimmed
     | ReplyStarted
     | ReplySounding
     | ReplyText

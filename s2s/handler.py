@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+_TOKEN = re.compile(r"[A-Za-z]{1,6}|\S")  # most tokenizers spend one on each digit, mark or CJK character
 
 
 class Handler(ABC, Generic[In, Out]):
@@ -33,8 +36,29 @@ class Handler(ABC, Generic[In, Out]):
     voices: Sequence[str] = ()
     """For a TTS: the names that `Settings.voice` may take, the default first. Empty if unknown."""
 
+    languages: Sequence[str] = ()
+    """For a TTS: the ISO 639-1 codes of the languages that it speaks. Empty if unknown."""
+
+    model_name: str | None = None
+    """For a TTS: what the speech API calls its model. None for the name in the config."""
+
+    batch_size: int = 1
+    """For a TTS: how many sentences `s2s say` gives it at once, each as a job of its own."""
+
     takes_live_text: bool = False
     """For a TTS: it can speak one utterance from fragments as they arrive (`Settings.live_text`)."""
+
+    calls_tools: bool = True
+    """For an LLM: it can call the tools of a `Prompt`. If not, a config that has tools is refused."""
+
+    context_tokens: int | None = None
+    """For an LLM: the longest prompt that it takes. The history is sized to it. None if unknown."""
+
+    history_tokens: int | None = None
+    """For an LLM that would be slow with a full context: the longest history worth keeping."""
+
+    random_weights: bool = False
+    """Its weights are random, for a benchmark, so what it makes means nothing."""
 
     remote: bool = False
     """It only waits for a server, which is given less time than a model on this machine."""
@@ -50,6 +74,10 @@ class Handler(ABC, Generic[In, Out]):
 
     def prepare(self, item: In, job: Job) -> None:
         """For an LLM: a prompt that begins like this one is likely to come, so a cache may be filled."""
+
+    def count_tokens(self, text: str) -> int:
+        """For an LLM: how much of its context the text takes. It must be quick; this is an estimate."""
+        return _TOKEN.subn("", text)[1]
 
     def check(self, settings: Settings) -> None:
         """Raise `SettingError` for settings that `process` could not honour. It must be quick."""

@@ -51,6 +51,17 @@ class History:
     def delete(self, entry_id: str) -> None:
         self._entries.remove(self.get(entry_id))
 
+    def remove_question(self) -> tuple[str, ...]:
+        """Remove what the user has said since the last words of the assistant. Returns the ids."""
+        removed = []
+        for entry in reversed(self._entries):
+            if entry.message.role == "user":
+                removed.append(entry)
+            elif entry.message.role == "assistant" and (entry.message.text or entry.message.tool_calls):
+                break
+        self._entries = [entry for entry in self._entries if entry not in removed]
+        return tuple(entry.id for entry in reversed(removed))
+
     def truncate(self, entry_id: str, seconds: float) -> Entry:
         entry = self.get(entry_id)
         if entry.script is None:

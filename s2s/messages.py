@@ -37,6 +37,7 @@ class Transcript:
 
     text: str
     language: str | None = None  # ISO 639-1, when the STT is sure of it
+    unreadable: bool = False  # there was speech that the STT could not read, or read only in part
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Text:
 class Usage:
     input_tokens: int
     output_tokens: int
+    incomplete: bool = False  # a token limit cut the reply short
 
 
 @dataclass(frozen=True)

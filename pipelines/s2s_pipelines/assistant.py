@@ -44,6 +44,12 @@ def load_stage(config: Config, name: str) -> Handler[Any, Any]:
     return _load(config, name, getattr(config, name))
 
 
+def load_inserts(config: Config, place: str) -> Iterator[Handler[Any, Any]]:
+    """The handlers of one `insert` key, loaded in turn. The caller closes them."""
+    for stage in getattr(config.insert, place):
+        yield _load(config, place, stage)
+
+
 def _load(config: Config, name: str, stage: Stage) -> Handler[Any, Any]:
     # Through the environment, these reach any handler's Hugging Face client, a stranger's too.
     if config.models.cache_dir:
@@ -106,9 +112,11 @@ class Assistant:
             max_wait=talk.max_wait,
             max_turn=talk.max_turn,
             apology=talk.apology,
+            ask_again=talk.ask_again,
             wake_phrases=tuple(talk.wake_phrase or ()),
             wake_answer=talk.wake_answer,
             follow_up=talk.follow_up,
+            wake_turns=talk.wake_turns,
         )
         self.calls: set[Call] = set()  # those that are open
         self._listeners: list[Callable[[Call, events.Event], object]] = [self._track]
@@ -121,14 +129,20 @@ class Assistant:
         try:
             toolbox = Toolbox(config.tools)  # first, so that a slip in it costs no wait for models
             self._closing.callback(toolbox.close)
-            tools = dict(toolbox.tools)
-            go_online = self._prepare_mqtt(tools)
+            self.tools = dict(toolbox.tools)
+            go_online = self._prepare_mqtt(self.tools)
             # The TTS comes last, since its engine sizes itself to the memory that the others leave.
             loaded: dict[str, Any] = {
                 place: [self._load(place, stage) for stage in stages] for place, stages in config.insert
             }
             loaded |= {name: self._load(name, getattr(config, name)) for name in STAGES}
-            self._stages = Stages(**loaded, tools=tools, deadlines=self._deadlines, fallbacks=self._fallbacks)
+            self._stages = Stages(
+                **loaded,
+                tools=self.tools,
+                pronounce=config.pronounce,
+                deadlines=self._deadlines,
+                fallbacks=self._fallbacks,
+            )
             self.tts = self._stages.tts
             self._check_settings()
             go_online()
@@ -140,6 +154,10 @@ class Assistant:
     def ready(self) -> bool:
         """Every stage, or else its fallback, could work now."""
         return self._stages.ready
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
 
     @property
     def stuck(self) -> int:

@@ -77,9 +77,11 @@ class Conversation(Section):
     instructions: str = INSTRUCTIONS
     greeting: str | None = None
     apology: Words | None = APOLOGY
+    ask_again: Words | None = Rules.ask_again
     wake_phrase: Annotated[list[Words], ONE_OR_MORE, Field(max_length=16)] | None = None
     wake_answer: Words | None = Rules.wake_answer
     follow_up: float = Field(Rules.follow_up, ge=0, le=3600)
+    wake_turns: int = Field(Rules.wake_turns, ge=0, le=1000)
     language: Annotated[str, Field(pattern="^[a-z]{2,3}$")] | None = None
     history_chars: int = Field(6000, ge=200)
     captions: bool | None = None
@@ -142,6 +144,7 @@ class Config(Section):
     tts: Stage
     insert: Insert = Insert()
     conversation: Conversation = Conversation()
+    pronounce: dict[Words, Words] = {}
     tools: Tools = Tools()
     audio: LocalDevices = LocalDevices()
     models: Models = Models()
