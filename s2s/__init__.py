@@ -1,7 +1,7 @@
 """The core of s2s. What is exported here is public; the modules behind it are not."""
 
-from s2s import events
-from s2s.errors import Overloaded, S2SError, SettingError
+from s2s import events, logs, network
+from s2s.errors import CutShort, Failure, Overloaded, S2SError, SettingError
 from s2s.handler import Handler
 from s2s.job import Job
 from s2s.messages import (
@@ -21,6 +21,8 @@ from s2s.worker import Worker
 
 __all__ = [
     "Audio",
+    "CutShort",
+    "Failure",
     "Finished",
     "Handler",
     "Job",
@@ -39,3 +41,6 @@ __all__ = [
     "Worker",
     "events",
 ]
+
+network.disable_telemetry()  # here, so that it comes before any handler imports its library
+logs.protect()

@@ -1,4 +1,4 @@
-"""Errors that people can act on: their message is shown as it is, without a traceback."""
+"""Errors that people can act on, and what a caller is told of a failure. `logs` tells the operator."""
 
 from typing import Literal
 
@@ -29,11 +29,44 @@ class Refused(S2SError):
         self.code = code
 
 
+class Failure(S2SError):
+    """Why a job failed, in three parts, since not everyone may read all of it.
+
+    `kind` is for the caller, and follows "llm failed: ". `detail` is for the log, and may name a server.
+    Neither holds anything that was said. `quote` is text from elsewhere, which may.
+    """
+
+    def __init__(self, kind: str, detail: str = "", quote: str = "") -> None:
+        super().__init__(detail or kind)
+        self.kind = kind
+        self.quote = quote
+
+
+class CutShort(S2SError):
+    """A TTS gave up on a sentence that it could not end. It happens by chance, so a second try may work."""
+
+
 class StageError(S2SError):
-    """A handler raised. The original exception is the `__cause__`."""
+    """A handler raised the `__cause__`. The message names only the stage and the kind of fault."""
 
     def __init__(self, stage: str, cause: BaseException) -> None:
-        detail = str(cause) if isinstance(cause, S2SError) else f"{type(cause).__name__}: {cause}"
-        super().__init__(f"{stage} failed: {detail}")
+        super().__init__(f"{stage} failed: {_kind(cause)}")
         self.stage = stage
         self.__cause__ = cause
+
+
+def _kind(cause: BaseException) -> str:
+    match cause:
+        case Failure():
+            return cause.kind
+        case SettingError():
+            return f"it cannot use the setting `{cause.field}`"
+        case Overloaded():
+            return "it is overloaded"
+        case CutShort():
+            return "it could not finish a sentence"
+        case TimeoutError():
+            return "it timed out"
+        case ConnectionError():
+            return "its server cannot be reached"
+    return "internal error"

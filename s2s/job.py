@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from s2s.errors import Overloaded, S2SError, SettingError, StageError
+from s2s.errors import CutShort, Failure, Overloaded, SettingError, StageError
 from s2s.handler import Handler
+from s2s.logs import stage_failed
 from s2s.messages import Settings
 from s2s.replay import Replay, Resume
 from s2s.watch import LOADING, Watch
@@ -152,7 +153,7 @@ class Run(Job):
         try:
             if link.watch:
                 if link.watch.jammed(link):
-                    raise S2SError("too many of its jobs have hung and never returned")
+                    raise Failure("too many of its jobs have hung and never returned")
                 link.watch.add(self)
             outputs = link.handler.process(self._read(items), self)
             try:
@@ -181,9 +182,8 @@ class Run(Job):
             if not late or self._reading or self._writing or self._over:
                 return
             self._over = True
-        self._on_end(
-            self, S2SError(f"it gave nothing for {now - self._busy_since:.1f} s, past its `deadline`")
-        )
+        detail = f"it gave nothing for {now - self._busy_since:.1f} s, past its `deadline`"
+        self._on_end(self, Failure("it timed out", detail))
 
     def _read(self, items: Iterator[Any]) -> Iterator[Any]:
         while True:
@@ -221,6 +221,7 @@ class _Place:
         self.replay = Replay(self._taken(), link.resume)
         self.run: Run | None = None
         self.stopped = False
+        self.retried = False  # a sentence that the TTS could not finish
 
     def stop(self) -> None:
         self.stopped = True
@@ -284,10 +285,11 @@ class Chain:
         place, link = self._places[index], run.link
         if cause is not None and not self._job.cancelled:
             run.cancel()
-            error = StageError(link.stage, cause)
-            if not isinstance(cause, S2SError):
-                log.error("%s", error, exc_info=cause)
-            if link.watch and not isinstance(cause, Overloaded | SettingError):
+            error = stage_failed(link.stage, cause)
+            if isinstance(cause, CutShort) and link.resume == "clause" and not place.retried:
+                place.untried.insert(0, link)
+                place.retried = True
+            elif link.watch and not isinstance(cause, Overloaded | SettingError):
                 link.watch.note_failure(link)
             if link.resume == "anywhere" and run.outputs >= _PROVEN:
                 place.untried = [*place.link.spares, place.link]

@@ -18,7 +18,7 @@ from ray.serve.request_router import FIFOMixin, PendingRequest, RequestRouter, R
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from s2s import S2SError
+from s2s import S2SError, logs
 from s2s_pipelines.config import Config, ConfigError, load_config
 from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
@@ -92,9 +92,7 @@ class LeastBusy(FIFOMixin, RequestRouter):  # type: ignore[misc]
 
 class Replica:
     def __init__(self, source: str, key: str | None) -> None:
-        logging.basicConfig(format="%(message)s")
-        for package in ("s2s", "s2s_handlers", "s2s_pipelines"):
-            logging.getLogger(package).setLevel(logging.INFO)
+        logs.send_to(logging.StreamHandler(), logging.INFO)
         self._models, self._key = ClusterModels(load_config(source)), key
         self._models.load()
         self._health = Health(self._models)

@@ -59,7 +59,7 @@ def test_a_failure_stops_what_is_before_it_and_lets_the_rest_finish():
 
     cleaned, out = threading.Event(), []
     links = [endless(cleaned), Link("middle", Does(two_then_fail)), Link("copy", Does(iter))]
-    assert str(start(Job(), links, [], out.append)()) == "middle failed: no more"
+    assert str(start(Job(), links, [], out.append)()) == "middle failed: internal error"
     assert out == [0, 1]
     assert cleaned.wait(30)
 

@@ -70,7 +70,7 @@ def test_the_default_deadlines_leave_time_to_apologise_within_five_seconds():
 
 def test_a_silent_server_is_given_up_on_and_the_next_turn_works(monkeypatch):
     with served("hung") as (assistant, loaded):
-        with monkeypatch.context() as patch, pytest.raises(S2SError, match="llm failed: it gave nothing"):
+        with monkeypatch.context() as patch, pytest.raises(S2SError, match="llm failed: it timed out"):
             patch.setattr(stages, "QUICK_DEADLINE", 0.1)
             list(assistant.chat("Hello"))
         loaded.set()

@@ -141,7 +141,7 @@ def test_a_handler_that_is_loading_gets_longer_but_not_for_ever(caller, jam, mon
     user.call._job.sleep(0.4)
     assert not user.all(events.Fault)
     monkeypatch.setattr("s2s.job.LOADING", 0.4)
-    assert "gave nothing" in user.wait(events.Fault).message
+    assert "timed out" in user.wait(events.Fault).message
 
 
 @pytest.mark.parametrize("kind", ["raises", "hangs"])
@@ -218,7 +218,7 @@ def test_the_config_names_a_fallback_and_it_counts_towards_readiness():
         assert not assistant.ready
 
 
-def test_audio_with_no_rate_is_blamed_on_the_handler_that_made_it(caller):
+def test_audio_with_no_rate_is_blamed_on_the_handler_that_made_it(caller, caplog):
     class Gain(Handler):
         def process(self, items, job):
             return (replace(audio, samples=audio.samples / 2) for audio in items)
@@ -226,4 +226,5 @@ def test_audio_with_no_rate_is_blamed_on_the_handler_that_made_it(caller):
     tts = Flaky(FixedTTS(delay_ms=0), lambda: Audio(quiet(1).samples, 0), at=1)
     user = caller(tts=tts, after_tts=[Gain()])
     user.call.ask("Hello")
-    assert user.wait(events.Fault).message.startswith("tts failed: its Audio must have a rate")
+    assert user.wait(events.Fault).message == "tts failed: internal error"
+    assert "tts failed: its Audio must have a rate" in caplog.text

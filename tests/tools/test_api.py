@@ -110,9 +110,9 @@ def test_a_listener_hears_each_call_from_start_to_end_and_may_hang_up(make):
 def test_failures_are_raised(make, tmp_path):
     assistant = make(llm=Broken)
     write_audio(tmp_path / "in.wav", tone(0.2))
-    with pytest.raises(S2SError, match="llm failed: out of order"):
+    with pytest.raises(S2SError, match="llm failed: internal error"):
         ask(assistant, "Hi")
-    with pytest.raises(S2SError, match="llm failed: out of order"):
+    with pytest.raises(S2SError, match="llm failed: internal error"):
         assistant.talk(tmp_path / "in.wav")
     with pytest.raises(S2SError, match="overwrite the input"):
         assistant.talk(tmp_path / "in.wav", f"{tmp_path}/./in.wav")

@@ -1,6 +1,7 @@
 """The list of commands."""
 
 import logging
+import traceback
 
 import typer
 
@@ -41,7 +42,8 @@ def run() -> int:
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except S2SError as error:
-        log.error("%s", error, exc_info=log.isEnabledFor(logging.DEBUG))
-    except Exception:
-        log.exception("s2s failed unexpectedly")
+        log.error("%s", error)
+        log.debug("%s", traceback.format_exc())
+    except Exception:  # as text, messages and all: no call runs on this thread
+        log.error("s2s failed unexpectedly\n%s", traceback.format_exc())
     return 1

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from s2s import logs
 from s2s_pipelines.config import Config, load_config
 
 stderr = Console(stderr=True, highlight=False, soft_wrap=True)
@@ -40,7 +42,7 @@ def _resolve(
         bool, typer.Option("--verbose", help="Log details and tracebacks.", rich_help_panel=_PANEL)
     ] = False,
 ) -> Config:
-    _start_logging(verbose)
+    logs.send_to(_Terminal(), logging.DEBUG if verbose else logging.INFO)
     flags = [f"models.cache_dir={cache_dir.expanduser().absolute()}"] if cache_dir else []
     flags += ["models.local_files_only=true"] if local_files_only else []
     return load_config(config, [*(overrides or []), *flags])
@@ -54,11 +56,21 @@ def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> Any:
-        return command(_resolve(**{name: arguments.pop(name) for name in common}), **arguments)
+        config = _resolve(**{name: arguments.pop(name) for name in common})
+        if _words_are_the_readers_own(command.__name__):
+            server = config.server.model_copy(update={"log_transcripts": True})
+            config = config.model_copy(update={"server": server})
+        with logs.allow_words(config.server.log_transcripts):
+            return command(config, **arguments)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+def _words_are_the_readers_own(command: str) -> bool:
+    """Then errors are shown in full. `talk` may also be a service, whose stderr is a lasting log."""
+    return command in ("say", "doctor") or (command == "talk" and sys.stderr.isatty())
 
 
 class _Terminal(logging.Handler):
@@ -68,9 +80,3 @@ class _Terminal(logging.Handler):
         )
         label = f"{record.levelname.capitalize()}: " if style else ""
         stderr.print(Text(label + self.format(record), style))
-
-
-def _start_logging(verbose: bool) -> None:
-    logging.basicConfig(format="%(message)s", handlers=[_Terminal()], force=True)
-    for package in ("s2s", "s2s_handlers", "s2s_pipelines"):
-        logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)

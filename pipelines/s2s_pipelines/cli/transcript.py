@@ -25,9 +25,8 @@ class Transcript(ABC):
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.Fault("stage_failed", message):
+            case events.Fault("stage_failed"):  # the log has told why
                 self.failed = True
-                log.error("%s", message)
             case events.TurnCommitted():
                 self.turns += 1
             case events.ReplyEnded() if event.underruns > 1 and not self._warned_of_gaps:
