@@ -1,5 +1,6 @@
 """The words so far, while the user is still speaking. They are only shown: nothing is decided by them."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -38,8 +39,9 @@ class Captions:
             self._post(lambda: self._on_transcript(utterance, now, transcript))
 
         audio = recording.cut(start, now)
+        # Nobody waits for a caption, so any other work may go first.
         self._utterance = utterance = Utterance(
-            self._stages, audio, settings, on_transcript, None, lambda _: None
+            self._stages, audio, settings, on_transcript, None, lambda _: None, deadline=lambda: math.inf
         )
 
     def stop(self) -> None:

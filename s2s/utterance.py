@@ -48,9 +48,10 @@ class Utterance:
         on_transcript: Callable[[Transcript, StageError | None], None],
         on_verdict: Callable[[Finished, StageError | None], None] | None,
         on_recovery: Callable[[StageError], None],
+        deadline: Callable[[], float] = time.monotonic,
     ) -> None:
         self.asked = time.monotonic()
-        self._job = Job(settings)
+        self._job = Job(settings, deadline)
         transcripts: list[Transcript] = []
         verdicts = [Finished(1.0)]  # a broken turn stage must not make every answer late
         evidence: Channel[Audio | Transcript] = Channel()

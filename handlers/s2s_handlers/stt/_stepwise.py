@@ -9,18 +9,17 @@ import numpy as np
 
 from s2s import Job
 from s2s_handlers._hub import read_json
+from s2s_handlers._mel import mel_filters
 from s2s_handlers.stt._whisper import Reading, Scores, Whisper, chances, load_tokenizer
 
 
 class StepwiseWhisper(Whisper):
     def __init__(self, folder: Path, language: str | list[str] | None, window: int | None) -> None:
-        from transformers import WhisperFeatureExtractor
-
         config = read_json(folder / "config.json") | read_json(
             folder / "generation_config.json", optional=True
         )
         mels = config.get("num_mel_bins") or config["n_mels"]
-        self._filters = WhisperFeatureExtractor(mels).mel_filters.T.astype(np.float32, order="C")
+        self._filters = mel_filters(mels)
         tokenizer = load_tokenizer(folder)
         self._end = tokenizer.token_to_id("<|endoftext|>")
         self._no_speech = tokenizer.token_to_id("<|nospeech|>") or tokenizer.token_to_id("<|nocaptions|>")

@@ -9,6 +9,8 @@ import numpy as np
 from s2s import Audio, Finished, Handler, Job, S2SError, Transcript
 from s2s_handlers._cpu import Urgency, cores, onnx_session
 from s2s_handlers._hub import fetch
+from s2s_handlers._mel import mel_filters
+from s2s_handlers.stt._whisper import log_mel
 from s2s_handlers.turn._wording import chance_finished
 
 log = logging.getLogger(__name__)
@@ -31,9 +33,7 @@ class SmartTurn(Handler[Audio | Transcript, Finished]):
             log.warning("Smart Turn is not available, so the words alone will tell when a turn is over.")
             log.debug("%s", error)
             return
-        from faster_whisper.feature_extractor import FeatureExtractor
-
-        self._log_mel = FeatureExtractor()
+        self._filters = mel_filters(80)
         self._session = onnx_session(file, threads=1)
         self._listen(Audio(np.zeros(1, np.float32), 16_000), Job())
 
@@ -55,7 +55,7 @@ class SmartTurn(Handler[Audio | Transcript, Finished]):
         with cores.claim(1, Urgency.THINKING):
             if job.cancelled:
                 return None
-            features = self._log_mel(samples, padding=0)
+            features = log_mel(samples, _WINDOW / 16_000, self._filters)
             return float(self._session.run(None, {"input_features": features[None]})[0].item())
 
 
