@@ -1,8 +1,11 @@
 """From the `mqtt` keys to a bridge, and to tools that each publish to one topic."""
 
+import hashlib
 import json
+import os
 import ssl
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from s2s import S2SError, Tool
@@ -19,7 +22,21 @@ def make_bridge(config: Mqtt, start_written_call: Callable[[], Call]) -> Bridge:
     port = config.port or (8883 if tls else 1883)
     broker = Broker(config.host, port, config.username, config.password, tls)
     discovery_prefix = config.discovery_prefix if config.discovery else None
-    return Bridge(broker, config.prefix, discovery_prefix, start_written_call)
+    return Bridge(
+        broker,
+        config.prefix,
+        discovery_prefix,
+        start_written_call,
+        transcripts=config.transcripts,
+        commands=config.commands,
+        mute_file=_mute_file(broker, config.prefix),
+    )
+
+
+def _mute_file(broker: Broker, prefix: str) -> Path:
+    """One for each assistant, as several may share a machine."""
+    folder = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "s2s" / "muted"
+    return folder / hashlib.sha256(f"{broker}/{prefix}".encode()).hexdigest()[:16]
 
 
 def topic_tool(name: str, tool: TopicTool, connection: Connection, timeout: float) -> ServerTool:

@@ -19,7 +19,8 @@ def broker(need):
 
 
 @pytest.fixture
-def home(broker):
+def home(broker, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     home = Home(broker)
     yield home
     home.close()

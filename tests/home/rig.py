@@ -13,6 +13,8 @@ from s2s_pipelines.bench.stages import FixedTTS
 from tests.core.rig import LevelSTT, until
 from tests.fakes import LevelVAD
 
+EVERYTHING = {"transcripts": True, "commands": ["say", "ask", "interrupt", "mute"]}
+
 
 class Mosquitto:
     def __init__(self, program, folder):
@@ -68,9 +70,9 @@ class Home:
         self._closing.callback(client.disconnect)
         until(lambda: subscribed)
 
-    def assistant(self, conversation=None, **mqtt):
+    def assistant(self, conversation=None, opt_in=EVERYTHING, **mqtt):
         stages = {"vad": LevelVAD, "turn": "text", "stt": LevelSTT, "tts": FixedTTS(delay_ms=0)}
-        mqtt = {"port": self.broker.port, **mqtt}
+        mqtt = {"port": self.broker.port, **opt_in, **mqtt}
         made = Assistant("cpu", **stages, llm=self.llm, mqtt=mqtt, conversation=conversation)
         return self._closing.enter_context(made)
 

@@ -149,7 +149,7 @@ def test_asleep_it_publishes_no_words(home):
 def test_retained_commands_are_ignored(home):
     home.broker.start()
     home.listen()
-    for command, payload in [("ask", "Stale?"), ("mute", "ON"), ("say", "Stale.")]:
+    for command, payload in [("ask", "Stale?"), ("say", "Stale.")]:
         home.send(f"s2s/{command}", payload, retain=True)
     home.assistant()
     home.sees("s2s/status", "online")

@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from s2s_pipelines.config.section import Section
+from s2s_pipelines.config.section import ONE_OR_MORE, Section
 
 
 def _topic(name: str) -> str:
@@ -33,6 +33,7 @@ def _named(payloads: Any) -> Any:
 
 Topic = Annotated[str, AfterValidator(_topic)]
 Prefix = Annotated[str, AfterValidator(lambda name: _topic(name.rstrip("/")))]
+Commands = Annotated[list[Literal["say", "ask", "interrupt", "mute"]], ONE_OR_MORE]
 
 
 class TopicTool(Section):
@@ -59,6 +60,8 @@ class Mqtt(Section):
     certificate: Path | None = None
     private_key: Path | None = None
     prefix: Prefix = "s2s"
+    transcripts: bool = False
+    commands: Commands = ["say", "interrupt", "mute"]
     discovery: bool = True
     discovery_prefix: Prefix = "homeassistant"
     tools: dict[str, TopicTool] = {}

@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Collection
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from s2s import events
@@ -13,6 +13,7 @@ from s2s.errors import S2SError
 from s2s.text import decode_text
 from s2s.transports.mqtt.connection import Broker, Connection
 from s2s.transports.mqtt.discovery import STATES, announcements
+from s2s.transports.mqtt.news import news
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +31,30 @@ class Bridge:
         prefix: str,
         discovery_prefix: str | None,
         start_written_call: Callable[[], Call],
+        *,
+        transcripts: bool,
+        commands: Collection[str],
+        mute_file: Path,
     ) -> None:
+        """`mute_file` exists while it is muted, so that a restart is muted before it reaches the broker."""
         self._prefix = prefix
+        self._transcripts = transcripts
+        self._commands = commands
+        self._mute_file = mute_file
         self._start_written_call = start_written_call
         self._birth_topic = f"{discovery_prefix}/status" if discovery_prefix else None
-        topics = [f"{prefix}/{command}" for command in COMMANDS] + list(filter(None, [self._birth_topic]))
+        topics = [f"{prefix}/{name}" for name in (*COMMANDS, "muted")]
+        topics += [self._birth_topic] if self._birth_topic else []
         self.connection = Connection(broker, f"{prefix}/status", topics, self._on_message)
         self._activities: dict[Call, str] = {}  # of the calls in progress
         self._asleep: set[Call] = set()
         self._written: set[Call] = set()  # each answers one `ask` that found no call
-        self._muted = False
+        self._muted = "mute" in commands and mute_file.exists()
+        if self._muted:
+            log.warning("Still muted. Send OFF to %s/mute to turn the microphone on.", prefix)
         if discovery_prefix:
-            for topic, description in announcements(discovery_prefix, prefix).items():
-                self.connection.retain(topic, json.dumps(description))
+            for topic, payload in announcements(discovery_prefix, prefix, transcripts, commands).items():
+                self.connection.retain(topic, payload)
         self._publish_state()
 
     def on_event(self, call: Call, event: events.Event) -> None:
@@ -51,7 +63,10 @@ class Bridge:
         self.connection.soon(self._follow, call, event)
 
     def _follow(self, call: Call, event: events.Event) -> None:
-        tell = partial(self._tell, call)
+        # The answer to an `ask` that found no call is no caller's, and has nowhere else to go.
+        if found := news(event, with_words=self._transcripts or call in self._written):
+            topic, fields = found
+            self._tell(call, topic, **fields)
         match event:
             case events.CallStarted():
                 self._activities[call] = "listening"
@@ -69,14 +84,6 @@ class Bridge:
                 self._activities[call] = activity
                 if activity == "listening" and call in self._written:
                     call.close()
-            case events.TurnCommitted(text=text, language=language):
-                tell("transcript", text=text, language=language)
-            case events.ReplySounding(delays=delays):
-                tell("timings", **asdict(delays))
-            case events.ReplyEnded(text=text, outcome=outcome) if text or outcome == "failed":
-                tell("reply", text=text, outcome=outcome)
-            case events.Fault(stage=stage, message=message) | events.Recovered(stage=stage, message=message):
-                tell("error", stage=stage, message=message, recovered=isinstance(event, events.Recovered))
         self._publish_state()
 
     def _tell(self, call: Call | None, topic: str, **fields: Any) -> None:
@@ -91,45 +98,80 @@ class Bridge:
         self.connection.retain(f"{self._prefix}/state", max(["idle", *states], key=STATES.index))
         self.connection.retain(f"{self._prefix}/muted", "ON" if self._muted else "OFF")
 
-    def _on_message(self, topic: str, payload: bytes) -> None:
+    def _on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic == self._birth_topic:
-            if payload == b"online":
+            if payload == b"online" and not retained:
                 self.connection.republish()
             return
+        name = topic.rpartition("/")[2]
         try:
-            if len(payload) > MAX_COMMAND_BYTES:
-                raise S2SError(f"it is longer than {MAX_COMMAND_BYTES} bytes")
-            self._obey(topic.rpartition("/")[2], decode_text(payload).strip())
+            if retained:
+                self._recall(name, payload)
+            elif name in COMMANDS:
+                self._obey(name, _read(payload))
         except S2SError as error:
-            log.warning("Ignored a message on %s: %s", topic, error)
+            log.warning("MQTT %s: %s", topic, error)
             self._tell(None, "error", stage=None, message=f"{topic}: {error}", recovered=False)
 
+    def _recall(self, name: str, payload: bytes) -> None:
+        """A retained message may be of any age, so all that it can do is mute."""
+        if name in ("mute", "muted") and "mute" in self._commands and _SWITCH.get(_read(payload).lower()):
+            self._set_muted(True)
+
     def _obey(self, command: str, text: str) -> None:
-        calls = [call for call in self._activities if call not in self._written]
-        action: Callable[[Call], None]
-        if command == "interrupt":
-            action = Call.interrupt
-        elif not text:  # which is how a retained message is cleared
+        if not text and command != "interrupt":  # which is how a retained message is cleared
             return
+        if command not in self._commands:
+            raise S2SError(f"{command} is turned off; add it to mqtt.commands")
+        if command == "interrupt":
+            self._command(self._calls, Call.interrupt)
         elif command == "mute":
             if text.lower() not in _SWITCH:
                 raise S2SError("expected ON or OFF")
-            self._muted = _SWITCH[text.lower()]
-            self._publish_state()
-            action = partial(Call.mute, muted=self._muted)
+            self._set_muted(_SWITCH[text.lower()])
         elif command == "say":
-            if not calls:
+            if not self._calls:
                 raise S2SError("there is no call to say it on")
-            action = partial(Call.say, text=text)
+            self._command(self._calls, partial(Call.say, text=text))
         else:
-            if not calls:
-                if self._written:
-                    raise S2SError("the last question is still being answered")
-                calls = [self._start_written_call()]
-                self._written.update(calls)
-            action = partial(Call.ask, text=text)
+            self._command(self._calls or [self._new_written_call()], partial(Call.ask, text=text))
+
+    @property
+    def _calls(self) -> list[Call]:
+        return [call for call in self._activities if call not in self._written]
+
+    def _new_written_call(self) -> Call:
+        if self._written:
+            raise S2SError("the last question is still being answered")
+        call = self._start_written_call()
+        self._written.add(call)
+        return call
+
+    def _command(self, calls: list[Call], action: Callable[[Call], None]) -> None:
         for call in calls:
             try:
                 action(call)
             except S2SError as error:  # one overloaded call must not cost the others the command
-                log.warning("%s could not take the MQTT command %s: %s", call.id, command, error)
+                log.warning("%s could not take an MQTT command: %s", call.id, error)
+
+    def _set_muted(self, muted: bool) -> None:
+        if self._muted and not muted:  # clear any retained ON, or the next connection would mute again
+            self.connection.publish(f"{self._prefix}/mute", "", retain=True)
+        self._muted = muted
+        self._command(self._calls, partial(Call.mute, muted=muted))
+        try:
+            if muted:
+                self._mute_file.parent.mkdir(parents=True, exist_ok=True)
+                self._mute_file.touch()
+            else:
+                self._mute_file.unlink(missing_ok=True)
+        except OSError as error:
+            raise S2SError(f"obeyed, but it cannot be saved for a restart: {error.strerror}") from None
+        finally:
+            self._publish_state()
+
+
+def _read(payload: bytes) -> str:
+    if len(payload) > MAX_COMMAND_BYTES:
+        raise S2SError(f"it is longer than {MAX_COMMAND_BYTES} bytes")
+    return decode_text(payload).strip()

@@ -9,7 +9,7 @@ import ssl
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiomqtt
 
@@ -33,7 +33,7 @@ class Broker:
     host: str
     port: int
     username: str | None = None
-    password: str | None = None
+    password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
 
     def __str__(self) -> str:
@@ -48,8 +48,9 @@ class Connection:
         broker: Broker,
         status_topic: str,
         topics: Sequence[str],
-        on_message: Callable[[str, bytes], None],
+        on_message: Callable[[str, bytes, bool], None],
     ) -> None:
+        """`on_message` gets the topic, the payload, and whether it is an old one that the broker retained."""
         self._broker = broker
         self._status_topic = status_topic
         self._topics = topics
@@ -146,9 +147,10 @@ class Connection:
         )
 
     async def _serve(self, client: aiomqtt.Client) -> None:
-        await client.subscribe([(topic, 1) for topic in (*self._topics, self._status_topic)])
+        await client.subscribe([(topic, 1) for topic in self._topics])
+        # By the end of a second round trip the retained messages have come. They may change what we publish.
+        await client.subscribe(self._status_topic, 1)
         self._client, self._outbox = client, asyncio.Queue()
-        self.republish()
         tasks = [asyncio.create_task(work(client)) for work in (self._send, self._receive)]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -165,14 +167,18 @@ class Connection:
             await client.publish(topic, _encode(payload), retain=retain)
 
     async def _receive(self, client: aiomqtt.Client) -> None:
+        for _ in range(len(client.messages)):
+            self._handle(await anext(client.messages))
+        self.republish()
         async for message in client.messages:
-            topic = message.topic.value
-            if message.retain:  # an old command, which the broker repeats at each connection
-                continue
-            if topic != self._status_topic:
-                self._on_message(topic, message.payload)
-            elif message.payload == b"offline":  # the late will of an earlier process
-                self.publish(topic, "online", retain=True)
+            self._handle(message)
+
+    def _handle(self, message: aiomqtt.Message) -> None:
+        topic = message.topic.value
+        if topic != self._status_topic:
+            self._on_message(topic, message.payload, message.retain)
+        elif message.payload == b"offline" and not message.retain:  # the late will of an earlier process
+            self.publish(topic, "online", retain=True)
 
 
 async def _stop(tasks: list[asyncio.Task[None]], again_after: float) -> None:

@@ -1,14 +1,26 @@
 """The assistant as a device in Home Assistant, by its MQTT discovery."""
 
+import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 STATES = ("idle", "asleep", "listening", "hearing", "thinking", "speaking")  # of several calls, the last wins
 _TEXT = "{{ value_json.text[:255] }}"  # the most that a sensor's state may hold; its attributes have it all
 
 
-def announcements(discovery_prefix: str, prefix: str) -> dict[str, dict[str, Any]]:
-    """By topic. One message for each entity, which old and new releases of Home Assistant both read."""
+def announcements(
+    discovery_prefix: str, prefix: str, transcripts: bool, commands: Collection[str]
+) -> dict[str, str]:
+    """By topic. One message for each entity, which old and new releases of Home Assistant both read.
+
+    An entity that is turned off gets an empty one, which removes it if an earlier run announced it.
+    """
+    enabled = {"state", "delay", *commands}
+    if transcripts:
+        enabled |= {"transcript", "reply"}
+    if "ask" in commands:
+        enabled.add("reply")
 
     def reads(topic: str, template: str) -> dict[str, str]:
         return {
@@ -40,12 +52,9 @@ def announcements(discovery_prefix: str, prefix: str) -> dict[str, dict[str, Any
         "device": {"identifiers": [f"s2s_{device}"], "name": prefix.replace("/", " "), "model": "s2s"},
         "origin": {"name": "s2s"},
     }
-    return {
-        f"{discovery_prefix}/{kind}/{device}/{name}/config": {
-            "name": name.capitalize(),
-            "unique_id": f"s2s_{device}_{name}",
-            **fields,
-            **common,
-        }
-        for (kind, name), fields in entities.items()
-    }
+    messages = {}
+    for (kind, name), fields in entities.items():
+        entity = {"name": name.capitalize(), "unique_id": f"s2s_{device}_{name}", **fields, **common}
+        topic = f"{discovery_prefix}/{kind}/{device}/{name}/config"
+        messages[topic] = json.dumps(entity) if name in enabled else ""
+    return messages

@@ -1,0 +1,22 @@
+"""What the broker learns of a call's events. Nothing else decides that."""
+
+from dataclasses import asdict
+from typing import Any
+
+from s2s import events
+
+
+def news(event: events.Event, with_words: bool) -> tuple[str, dict[str, Any]] | None:
+    """The topic and the fields to publish for an event, if any."""
+    match event:
+        case events.TurnCommitted(text=text, language=language) if with_words:
+            return "transcript", {"text": text, "language": language}
+        case events.ReplyEnded(text=text, outcome=outcome) if with_words and (text or outcome == "failed"):
+            return "reply", {"text": text, "outcome": outcome}
+        case events.ReplySounding(delays=delays):
+            return "timings", asdict(delays)
+        # Other faults refuse a caller's own command, and may quote it.
+        case events.Fault("stage_failed", message, stage) | events.Recovered(message, stage):
+            recovered = isinstance(event, events.Recovered)
+            return "error", {"stage": stage, "message": message, "recovered": recovered}
+    return None
