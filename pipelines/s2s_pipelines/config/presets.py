@@ -12,16 +12,16 @@ CPU_VOICE_NOTE = (
 PIPER_STREAMS = 8  # the default limit on its speech requests: more would stutter on a small CPU
 _QWEN3_TTS = "Qwen/Qwen3-TTS-12Hz-{}-CustomVoice"
 _SMALL_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
-_CPU_STT = {"type": "faster-whisper", "model": "openai/whisper-base"}
+_CPU_STT = {"type": "faster-whisper", "model": "openai/whisper-base", "device": "cpu"}
 _CPU_LLM = {"type": "local", "model": _SMALL_LLM}
 
-# The least GiB on the card, then the STT, LLM and TTS. The STT and LLM weights, at two bytes each,
+# The least GiB free on the card, then the STT, LLM and TTS. The STT and LLM weights, at two bytes each,
 # leave the TTS 6 GiB (1.7B) or 4 GiB (0.6B), and over 1 GiB spare. None runs that stage on the CPU.
 _CUDA_SIZES = [
-    (19, "openai/whisper-large-v3-turbo", "Qwen/Qwen3-4B-Instruct-2507", "1.7B"),
-    (14.5, "openai/whisper-large-v3-turbo", "Qwen/Qwen3-1.7B", "1.7B"),
-    (10.5, "openai/whisper-small", "Qwen/Qwen3-1.7B", "0.6B"),
-    (7.5, "openai/whisper-small", "Qwen/Qwen3-0.6B", "0.6B"),
+    (18, "openai/whisper-large-v3-turbo", "Qwen/Qwen3-4B-Instruct-2507", "1.7B"),
+    (13.5, "openai/whisper-large-v3-turbo", "Qwen/Qwen3-1.7B", "1.7B"),
+    (10, "openai/whisper-small", "Qwen/Qwen3-1.7B", "0.6B"),
+    (6.8, "openai/whisper-small", "Qwen/Qwen3-0.6B", "0.6B"),
     (0, None, None, "0.6B"),
 ]
 _LEAST_GPU_GB = 4.5
@@ -33,19 +33,26 @@ def choose(hardware: Hardware) -> tuple[str, str]:
         return "mac", "this is an Apple silicon Mac"
     if not hardware.gpu:
         return "cpu", "no NVIDIA GPU or Apple silicon was found"
+    if hardware.gpu_problem:
+        return "cpu", hardware.gpu_problem
     card = f"{hardware.gpu} has {hardware.gpu_memory_gb:.0f} GB"
-    return (
-        ("cuda", card) if hardware.gpu_memory_gb >= _LEAST_GPU_GB else ("cpu", f"{card}, which is too little")
-    )
+    if hardware.gpu_memory_gb < _LEAST_GPU_GB:
+        return "cpu", f"{card}, which is too little"
+    # A card that is full for now is still chosen: the start then stops, rather than becoming another voice.
+    if hardware.gpu_taken_gb >= 1:
+        card += f", and the models are sized to the {hardware.gpu_available_gb:.1f} GB that others leave"
+    return "cuda", card
 
 
 def preset(name: str, hardware: Hardware) -> dict[str, Any]:
     if name == "cuda":
-        memory = hardware.gpu_memory_gb if hardware.gpu else float("inf")
+        memory = hardware.gpu_available_gb if hardware.gpu else float("inf")
         _, hearing, thinking, size = next(row for row in _CUDA_SIZES if memory >= row[0])
-        stt = {"type": "transformers", "model": hearing} if hearing else {**_CPU_STT, "device": "cpu"}
-        llm = {"type": "transformers", "model": thinking} if thinking else _CPU_LLM
+        stt = {"type": "transformers", "model": hearing, "device": "cuda"} if hearing else _CPU_STT
+        llm = {"type": "transformers", "model": thinking, "device": "cuda"} if thinking else _CPU_LLM
         tts = {"type": "qwen3", "model": _QWEN3_TTS.format(size)}
+        if not hardware.gpu or hardware.gpu_problem:  # or it would choose the CPU by itself
+            tts["backend"] = "cuda"
     elif name == "mac":
         roomy = hardware.memory_gb >= 15
         stt = {"type": "mlx", "model": "openai/whisper-small"}
