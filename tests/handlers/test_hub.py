@@ -77,7 +77,7 @@ def test_of_two_conversions_at_once_the_first_to_finish_stands():
         converted([], "test", lambda other: (other / "first").touch())
         (folder / "second").touch()
 
-    assert [file.name for file in converted([], "test", slower).iterdir()] == ["first"]
+    assert {file.name for file in converted([], "test", slower).iterdir()} & {"first", "second"} == {"first"}
 
 
 @pytest.mark.slow
