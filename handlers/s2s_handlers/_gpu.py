@@ -11,6 +11,7 @@ from typing import Any
 
 GIB = 2**30
 LOCKED_TORCH_CUDA = (13, 2)  # the build that the `torch` extra installs
+WAY_OUT = "To run without the GPU, use --config cpu (in a file, `extends: cpu`)."
 _LEAST_DRIVER = {11: 450, 12: 525, 13: 580}  # for each major version of CUDA
 
 
@@ -74,13 +75,12 @@ def torch_cuda() -> tuple[int, int] | None:
 
 def advice() -> str:
     """The end of an error about a model that failed on the GPU: who holds the card, and the way out."""
-    way_out = "To run without the GPU, use --config cpu (in a file, `extends: cpu`)."
     gpu = find_gpu()
     if problem := why_unusable(gpu):
-        return f"The GPU cannot be used: {problem}. {way_out}"
+        return f"The GPU cannot be used: {problem}. {WAY_OUT}"
     assert gpu
     rival = f", and another s2s holds {gpu.s2s_gb:.1f} GB" if gpu.s2s_gb else ""
-    return f"The {gpu.name} has {gpu.free_gb:.1f} of its {gpu.total_gb:.0f} GB free{rival}. {way_out}"
+    return f"The {gpu.name} has {gpu.free_gb:.1f} of its {gpu.total_gb:.0f} GB free{rival}. {WAY_OUT}"
 
 
 def _first_visible(nvml: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from s2s import S2SError
+from s2s_handlers import _gpu
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +20,7 @@ def start(model: str, device: str, dtype: str, threads: int, load: Callable[[str
     """Call `load(device, dtype)`, which must run the model once: a GPU's faults show no sooner."""
     import torch
 
-    place = device
-    if device == "auto":
-        place = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    place = _best_device(model) if device == "auto" else device
     try:
         precision = dtype
         if dtype == "auto":
@@ -33,15 +32,23 @@ def start(model: str, device: str, dtype: str, threads: int, load: Callable[[str
         torch.backends.cuda.enable_cudnn_sdp(False)
         load(place, getattr(torch, precision))
     except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without CUDA
-        if place == "cpu" or device != "auto":
-            raise S2SError(f"Cannot run {model} on {place}: {error}") from error
-        log.warning("%s falls back to the CPU, because the GPU failed: %s", model, error)
+        way_out = {"cpu": "", "mps": f"\n{_gpu.WAY_OUT}"}.get(place, f"\n{_gpu.advice()}")
+        raise S2SError(f"Cannot run {model} on {place}: {error}{way_out}") from error
     except (OSError, ValueError) as error:
         raise S2SError(f"Cannot load {model}: {error}") from error
-    else:
-        return log.info("Running %s on %s, in %s", model, place, precision)
-    torch.cuda.empty_cache()
-    return start(model, "cpu", "auto", threads, load)
+    log.info("Running %s on %s, in %s", model, place, precision)
+
+
+def _best_device(model: str) -> str:
+    import torch
+
+    gpu = _gpu.find_gpu()
+    if gpu and (problem := _gpu.why_unusable(gpu)):
+        log.warning("%s runs on the CPU, because %s", model, problem)
+        return "cpu"
+    if gpu or torch.cuda.is_available():  # to torch, an AMD card is "cuda" too
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def cache_argument(model: Any) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from s2s import S2SError, Worker
+from s2s import S2SError
 from s2s_handlers._hub import CHECKPOINT, fetch
+from s2s_handlers._mlx import mlx_worker
 from s2s_handlers.llm._caches import Logits
 from s2s_handlers.llm._inprocess import Context, Count, InProcessLLM, Temperature, TopP
 
@@ -26,7 +27,7 @@ class MLXLLM(InProcessLLM):
         thinking: bool = False,
         caches: Count = 4,
     ) -> None:
-        folder, worker = fetch(model, CHECKPOINT), Worker.shared("mlx")
+        folder, worker = fetch(model, CHECKPOINT), mlx_worker()
         super().__init__(
             worker.call(_Network, folder),
             worker,

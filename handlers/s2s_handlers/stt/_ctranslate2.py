@@ -1,21 +1,51 @@
-"""Converts a transformers Whisper checkpoint for CTranslate2, without torch."""
+"""Finds a device for CTranslate2, and converts a transformers Whisper checkpoint for it without torch."""
 
+import ctypes
 import shutil
+import sysconfig
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from s2s import S2SError
+from s2s_handlers import _gpu
 from s2s_handlers._hub import converted, read_json
 from s2s_handlers._weights import Weights
 from s2s_handlers.stt._whisper import fetch_checkpoint, load_tokenizer
+
+_CUBLAS = "libcublas.so.12"  # CTranslate2 is built for CUDA 12, and torch brings only cuBLAS 13
+
+
+def choose_device(device: str) -> str:
+    """Either "cpu", or "cuda" with the library that CTranslate2 needs there loaded."""
+    if device == "auto":
+        gpu = _gpu.find_gpu()
+        device = "cuda" if gpu and gpu.driver_cuda >= 12 else "cpu"
+    if device == "cuda":
+        _load_cublas()
+    return device
+
+
+def _load_cublas() -> None:
+    # The wheel's folder is not on the loader's path, but CTranslate2 finds a library that is loaded.
+    for library in (Path(sysconfig.get_path("platlib"), "nvidia/cublas/lib", _CUBLAS), _CUBLAS):
+        with suppress(OSError):
+            ctypes.CDLL(str(library))
+            return
+    raise S2SError(
+        "On CUDA, faster-whisper needs cuBLAS 12. Install the package nvidia-cublas-cu12 beside s2s, "
+        "or use --set stt.device=cpu."
+    )
 
 
 def model_folder(model: str) -> Path:
     """A CTranslate2 Whisper: the one named, or the conversion of the checkpoint named."""
     from faster_whisper.utils import _MODELS as short_names
 
-    name = model if Path(model).is_dir() else short_names.get(model, model)
+    short_name, at, revision = model.partition("@")
+    name = model if Path(model).is_dir() else short_names.get(short_name, short_name) + at + revision
     folder = fetch_checkpoint(
         name, ["*.json", "model.safetensors", "model-*.safetensors", "model.bin", "vocabulary.*"]
     )

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from s2s import S2SError, Worker
+from s2s import S2SError
 from s2s.messages import Samples
+from s2s_handlers._mlx import mlx_worker
 from s2s_handlers.stt._stepwise import StepwiseWhisper
 from s2s_handlers.stt._whisper import FULL_WINDOW, Scores, fetch_checkpoint, log_mel
 
@@ -21,7 +22,7 @@ class MLXSTT(StepwiseWhisper):
         window: Annotated[int, Field(ge=4, le=FULL_WINDOW)] | None = None,
     ) -> None:
         folder = fetch_checkpoint(model, ["*.json", "model.safetensors", "model-*.safetensors", "weights.*"])
-        self._worker = Worker.shared("mlx")
+        self._worker = mlx_worker()
         self._model = self._worker.call(_load, folder)
         super().__init__(folder, language, window)
 
