@@ -1,23 +1,20 @@
-"""Audio files: reading whatever people save, writing by extension, and a call from one to the other."""
+"""Audio files: reading whatever people save, and a call from one file to another."""
 
 from __future__ import annotations
 
-import io
 import itertools
 import logging
-import os
 import time
-import uuid
-import wave
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from s2s.audio import resample, silence, to_pcm16
+from s2s.audio import resample, silence
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
+from s2s.transports.audio_output import AudioOutput, reason
 
 if TYPE_CHECKING:
     from s2s.call import Call
@@ -27,14 +24,6 @@ log = logging.getLogger(__name__)
 MAX_SECONDS = 3600  # a file is held in memory
 _STEPS_PER_SECOND = 100
 _TAIL_SECONDS = 0.5  # of silence after the input, so that the VAD has seen its last word
-_ENCODINGS = {  # extension: container and codec; WAV needs neither
-    ".flac": ("flac", "flac"),
-    ".mp3": ("mp3", "libmp3lame"),
-    ".m4a": ("ipod", "aac"),
-    ".aac": ("adts", "aac"),
-    ".ogg": ("ogg", "libopus"),
-    ".opus": ("ogg", "libopus"),
-}
 
 
 def read_audio(path: str | Path) -> Audio:
@@ -50,12 +39,12 @@ def read_audio(path: str | Path) -> Audio:
             with av.open(file, "r", options={"protocol_whitelist": ""}, **lenient) as media:
                 return _decode(media, path)
     except S2SError as error:
-        reason = str(error)
+        why = str(error)
     except (av.FFmpegError, ValueError):
-        reason = "it is not audio (such as WAV, FLAC, MP3, M4A or Ogg), or it is damaged"
+        why = "it is not audio (such as WAV, FLAC, MP3, M4A or Ogg), or it is damaged"
     except OSError as error:
-        reason = _reason(error)
-    raise S2SError(f"Cannot read {path}: {reason}.")
+        why = reason(error)
+    raise S2SError(f"Cannot read {path}: {why}.")
 
 
 def _check_header(header: bytes, path: Path) -> None:
@@ -119,101 +108,58 @@ def _mono(channels: Samples) -> Samples:
     return mix * (min(1, peaks.max()) / peak) if peak else mix
 
 
-def check_writable(path: str | Path) -> None:
-    """Fail now if `write_audio` would, before any slow work. It leaves nothing behind."""
-    try:
-        if target := _target(path):
-            draft = _draft(target)
-            draft.touch()
-            draft.unlink()
-    except OSError as error:
-        raise S2SError(f"Cannot write {path}: {_reason(error)}.") from None
-
-
 def write_audio(path: str | Path, audio: Audio) -> None:
-    """Save in the format that the extension names. An old file stays whole until the new one is."""
-    check_writable(path)
-    data = _encode(audio, Path(path).suffix.lower())
-    try:
-        if not (target := _target(path)):
-            Path(path).expanduser().write_bytes(data)
-            return
-        draft = _draft(target)
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise S2SError(f"Cannot write {path}: {_reason(error)}.") from None
+    """Save a whole clip. An old file stays until the new one is whole."""
+    with AudioOutput(path) as output:
+        output.write(audio)
 
 
-def _target(path: str | Path) -> Path | None:
-    """The file to replace, or None for a pipe or a device, which is written to as it is."""
-    given = Path(path).expanduser()
-    if given.is_dir():
-        raise IsADirectoryError
-    if given.exists() and not os.access(given, os.W_OK):
-        raise OSError(0, "it is read-only")
-    if given.exists() and not given.is_file():
-        return None
-    if given.suffix.lower() not in (".wav", *_ENCODINGS):
-        raise OSError(0, f"its name must end in one of .wav, {', '.join(_ENCODINGS)}")
-    target = Path(os.path.realpath(given))
-    if not target.parent.is_dir():
-        raise OSError(0, f"there is no folder {target.parent}")
-    return target
+def check_writable(path: str | Path) -> None:
+    AudioOutput(path)
 
 
-def _draft(target: Path) -> Path:
-    return target.with_name(f".s2s-{uuid.uuid4().hex}.part")
+class FileCall:
+    """A call's audio, from one file and to another. An exception in its block keeps an old output."""
 
+    def __init__(self, input: str | Path, output: str | Path | None = None) -> None:
+        self._heard = read_audio(input)
+        self._output: AudioOutput | None = None
+        if output is not None:
+            target = Path(output).expanduser()
+            if target.exists() and target.samefile(Path(input).expanduser()):
+                raise S2SError(f"The output would overwrite the input, {input}.")
+            self._output = AudioOutput(output)
 
-def _reason(error: OSError) -> str:
-    text = "it is a folder" if isinstance(error, IsADirectoryError) else error.strerror or str(error)
-    return text[:1].lower() + text[1:]
+    def run(self, call: Call) -> None:
+        for audio in _play(call, self._heard):
+            if self._output:
+                self._output.write(audio)
 
+    def __enter__(self) -> Self:
+        return self
 
-def _encode(audio: Audio, extension: str) -> bytes:
-    data = io.BytesIO()
-    if extension not in _ENCODINGS:
-        with wave.open(data, "wb") as file:
-            file.setparams((1, 2, audio.rate, 0, "NONE", ""))
-            file.writeframes(to_pcm16(audio.samples))
-        return data.getvalue()
-
-    import av
-
-    container, codec = _ENCODINGS[extension]
-    rates = getattr(av.Codec(codec, "w"), "audio_rates", None) or [audio.rate]
-    rate = min((rate for rate in rates if rate >= audio.rate), default=max(rates))
-    samples = resample(audio, rate).samples
-    pcm = np.frombuffer(to_pcm16(samples if len(samples) else silence(1)), "<i2")
-    frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
-    frame.rate, frame.pts = rate, 0
-    with av.open(data, "w", container) as media:
-        stream: Any = media.add_stream(codec, rate, layout="mono")
-        media.mux([*stream.encode(frame), *stream.encode(None)])
-    return data.getvalue()
+    def __exit__(self, *error: Any) -> None:
+        if self._output:
+            self._output.__exit__(*error)
 
 
 def run_file_call(call: Call, input: Audio) -> Audio:
-    """Play `input` to the call in real time, then silence until it has nothing more to do.
+    """All that the speaker played in answer to `input`, on the same clock."""
+    return Audio(np.concatenate([audio.samples for audio in _play(call, input)]), call.speaker.rate)
 
-    The result is what the speaker played, on the same clock as the input.
-    """
+
+def _play(call: Call, input: Audio) -> Iterator[Audio]:
+    """Play `input` to the call in real time, then silence until it is done. Yields the speaker's audio."""
 
     def span(step: int, rate: int) -> tuple[int, int]:
         return step * rate // _STEPS_PER_SECOND, (step + 1) * rate // _STEPS_PER_SECOND
 
-    played = []
+    yield Audio(silence(0), call.speaker.rate)  # so that an encoder is opened before the clock starts
     call.greet()
     origin = time.monotonic()
     for step in itertools.count():
         start, stop = span(step, call.speaker.rate)
-        played.append(call.speaker.read(stop - start))
+        yield Audio(call.speaker.read(stop - start), call.speaker.rate)
         time.sleep(max(0, origin + (step + 1) / _STEPS_PER_SECOND - time.monotonic()))
         # Asked after the sleep, when the call has had time to deal with the step before.
         if call.closed or (step / _STEPS_PER_SECOND > input.seconds + _TAIL_SECONDS and call.settled()):
@@ -221,4 +167,3 @@ def run_file_call(call: Call, input: Audio) -> Audio:
         start, stop = span(step, input.rate)
         heard = input.samples[start:stop]
         call.hear(Audio(np.concatenate([heard, silence(stop - start - len(heard))]), input.rate))
-    return Audio(np.concatenate(played), call.speaker.rate)

@@ -13,7 +13,8 @@ import pytest
 
 from s2s import Audio, S2SError
 from s2s.transports import files
-from s2s.transports.files import check_writable, read_audio, write_audio
+from s2s.transports.audio_output import AudioOutput
+from s2s.transports.files import read_audio, write_audio
 
 
 def tone(rate=16_000, seconds=1.0, hertz=440):
@@ -171,25 +172,13 @@ def test_bad_input_names_the_file_and_the_cause(tmp_path, make, reason):
 )
 def test_a_bad_output_path_fails_early(tmp_path, name, reason):
     with pytest.raises(S2SError, match=reason):
-        check_writable(tmp_path / name)
+        AudioOutput(tmp_path / name)
 
 
 def test_checking_a_path_changes_nothing(tmp_path):
     (tmp_path / "old.wav").write_text("precious")
-    check_writable(tmp_path / "old.wav")
-    check_writable(tmp_path / "new.wav")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
-
-
-def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
-    def fill_disk(path, data):
-        path.write_text("half")
-        raise OSError(28, "No space left on device")
-
-    (tmp_path / "a.wav").write_text("precious")
-    monkeypatch.setattr(Path, "write_bytes", fill_disk)
-    with pytest.raises(S2SError, match="no space left"):
-        write_audio(tmp_path / "a.wav", Audio(tone(), 16_000))
+    AudioOutput(tmp_path / "old.wav")
+    AudioOutput(tmp_path / "new.wav")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
 
 

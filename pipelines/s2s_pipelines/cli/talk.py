@@ -83,20 +83,16 @@ def _load(config: Config) -> Assistant:
 
 
 def _talk_with_files(config: Config, transcript: Transcript, source: Path, target: Path | None) -> None:
-    from s2s.transports.files import check_writable, read_audio, run_file_call, write_audio
+    from s2s.transports.files import FileCall
 
-    heard = read_audio(source)
-    if target:
-        if target.exists() and target.samefile(source):
-            raise S2SError(f"--output would overwrite the input, {source}.")
-        check_writable(target)
-    with _load(config) as assistant, transcript, assistant.call(transcript.show) as call:
-        said = run_file_call(call, heard)
-    if not transcript.turns and not transcript.failed:
+    with FileCall(source, target) as files:
+        with _load(config) as assistant, transcript, assistant.call(transcript.show) as call:
+            files.run(call)
+        if transcript.failed:
+            raise typer.Exit(1)  # inside the block, so that an old output file is kept
+    if not transcript.turns:
         what = "No request with a wake phrase" if config.conversation.wake_phrase else "No speech"
         log.warning("%s was heard in %s.", what, source)
-    if target:
-        write_audio(target, said)
 
 
 def _talk_on_devices(config: Config, transcript: Transcript, push_to_talk: bool) -> None:

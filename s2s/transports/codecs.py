@@ -1,0 +1,73 @@
+"""Mono samples to WAV or to a compressed format, a piece at a time. Only compression needs PyAV."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from s2s.audio import silence
+from s2s.messages import Samples
+
+UNKNOWN_SIZE = 0xFFFFFFFF  # also the largest that a WAV header holds
+WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
+
+
+def wav_header(rate: int, size: int = UNKNOWN_SIZE) -> bytes:
+    """What goes before `size` bytes of 16-bit samples."""
+    riff_size = min(size + WAV_HEADER.size - 8, UNKNOWN_SIZE)
+    return WAV_HEADER.pack(b"RIFF", riff_size, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
+
+
+@dataclass(frozen=True)
+class Compression:
+    """In FFmpeg's names."""
+
+    container: str
+    codec: str
+    codec_options: Mapping[str, str] = field(default_factory=dict)
+    container_options: Mapping[str, str] = field(default_factory=dict)
+
+    def nearest_rate(self, wanted: int) -> int:
+        """The lowest rate of the codec's that loses nothing, or else its highest."""
+        import av
+
+        rates = getattr(av.Codec(self.codec, "w"), "audio_rates", None) or [wanted]
+        return min((rate for rate in rates if rate >= wanted), default=max(rates))
+
+
+class Compressor:
+    """Writes each packet to `file` as soon as the codec lets go of it."""
+
+    def __init__(self, file: Any, compression: Compression, rate: int) -> None:
+        import av
+
+        self.seconds_written = 0.0  # less than it was given, by what the codec still holds
+        self._rate = rate
+        self._samples_given = 0
+        options = {"flush_packets": "1", **compression.container_options}
+        self._container = av.open(file, "w", compression.container, container_options=options)
+        self._stream: Any = self._container.add_stream(
+            compression.codec, rate, dict(compression.codec_options), layout="mono"
+        )
+
+    def write(self, samples: Samples) -> None:
+        import av
+
+        if not len(samples):
+            return
+        frame = av.AudioFrame.from_ndarray(np.clip(samples, -1, 1, dtype=np.float32)[None], "flt", "mono")
+        frame.sample_rate, frame.pts = self._rate, self._samples_given
+        self._samples_given += len(samples)
+        self._mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        with self._container:
+            if not self._samples_given:
+                self.write(silence(self._rate // 10))  # decoders refuse a file that has no packet
+            self._mux(self._stream.encode(None))
+
+    def _mux(self, packets: list[Any]) -> None:
+        self.seconds_written += len(packets) * self._stream.codec_context.frame_size / self._rate
+        self._container.mux(packets)
