@@ -104,7 +104,7 @@ def test_limits_and_usage(make):
     llm = make(Hashing())
     assert len(written(run(llm, conversation("Hi")))) == 5
     *texts, usage = run(llm, conversation("Hi"), max_tokens=3)
-    assert len(texts) == 3 and usage == Usage(39, 3)
+    assert len(texts) == 3 and usage == Usage(39, 3, incomplete=True)
     usage = run(make(Hashing(), context=128), conversation("x" * 500), max_tokens=999)[-1]
     assert usage.input_tokens + usage.output_tokens == 128
 

@@ -105,11 +105,15 @@ def test_with_no_tools_on_offer_a_call_is_neither_run_nor_spoken(model):
     assert merged(run(llm, conversation("Rain?"))) == ["Well."]
 
 
-def test_a_template_without_tools_refuses_a_clients_and_warns_once_of_the_servers(model, caplog):
-    llm, network = model(CHATML)
+def test_a_template_without_tools_refuses_them_but_reads_their_results(model):
+    llm, _ = model(CHATML)
+    assert not llm.calls_tools and model(tool_template())[0].calls_tools
     with pytest.raises(SettingError, match="cannot call tools") as error:
         llm.check(Settings(tools=(WEATHER,)))
+    assert error.value.field == "tools"
+    with pytest.raises(SettingError, match="cannot call tools"):  # as a fallback, which is not checked
+        run(llm, ASKED)
+    llm, network = model(CHATML)
     answered = (Message("assistant", "", (OSLO,)), Message("tool", json.dumps("Dry"), call_id="1"))
-    run(llm, ASKED, Prompt(ASKED.messages + answered, ASKED.tools))
-    assert error.value.field == "tools" and caplog.text.count("cannot call tools") == 1
+    run(llm, Prompt(ASKED.messages + answered))
     assert 'user\nA tool answered: "Dry"' in network.prompt

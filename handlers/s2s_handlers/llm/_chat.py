@@ -71,6 +71,9 @@ class Chat:
         stream = DecodeStream(skip_special_tokens=False)
         return lambda token: "" if token in self._silent else stream.step(self._tokenizer, token) or ""
 
+    def count_tokens(self, text: str) -> int:
+        return len(self._encode(self._defuse(text)))
+
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 

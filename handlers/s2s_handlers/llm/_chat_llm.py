@@ -1,0 +1,118 @@
+"""What every LLM with a chat template and a tokenizer does, however its tokens are made."""
+
+from __future__ import annotations
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from s2s import Handler, Job, Prompt, S2SError, SettingError, Settings, Text, ToolCall, Usage
+from s2s_handlers._hub import read_json
+from s2s_handlers.llm._tool_calls import BARE, separate
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+NO_TOOLS = (
+    "This model cannot call tools: its chat template has neither <tool_call> JSON nor Llama's form. "
+    "Choose a Qwen2.5, Qwen3 or Llama 3.1+ model, or llm.type=openai."
+)
+
+
+class ChatLLM(Handler[Prompt, Text | ToolCall | Usage]):
+    """Turns prompts into tokens, and tokens into text and tool calls. A subclass runs the network."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        context: int,
+        max_tokens: int,
+        thinking: bool,
+        tokenizer: Tokenizer | None = None,
+    ) -> None:
+        from s2s_handlers.llm._chat import Chat
+
+        config = read_json(folder / "config.json")
+        config = config.get("text_config") or config
+        self._context = min(
+            context, config.get("max_position_embeddings") or config.get("n_positions") or context
+        )
+        self._max_tokens = max_tokens
+        self.context_tokens = self._context - min(max_tokens, self._context // 2)
+        self._chat = Chat(folder, self.context_tokens, thinking, tokenizer)
+        self.calls_tools = self._chat.tool_form is not None
+
+    @abstractmethod
+    def _generate(self, tokens: list[int], history: int, limit: int, job: Job) -> Generator[int, None, None]:
+        """Yield the tokens that follow the prompt `tokens`, a stop token too, until closed or cancelled.
+
+        No more than `limit` are asked for. The prompt's first `history` tokens come before its last message.
+        """
+
+    @abstractmethod
+    def _prefill(self, tokens: list[int], job: Job) -> None:
+        """Fill a cache with the likely start of the next prompt. It should end soon after a cancel."""
+
+    def count_tokens(self, text: str) -> int:
+        return self._chat.count_tokens(text)
+
+    def check(self, settings: Settings) -> None:
+        if settings.tools and not self.calls_tools:
+            raise SettingError("tools", NO_TOOLS)
+
+    def prepare(self, item: Prompt, job: Job) -> None:
+        self._prefill(self._chat.prefix(item), job)
+
+    def process(self, items: Iterator[Prompt], job: Job) -> Iterator[Text | ToolCall | Usage]:
+        for prompt in items:
+            # Without its tools, a model would claim the action.
+            self.check(replace(job.settings, tools=prompt.tools))
+            yield from self._reply(prompt, job)
+
+    def _reply(self, prompt: Prompt, job: Job) -> Iterator[Text | ToolCall | Usage]:
+        tokens, opening = self._chat.prompt(prompt, self._forced(prompt, job.settings.tool_choice))
+        history = len(self._chat.prefix(replace(prompt, messages=prompt.messages[:-1])))
+        limit = min(job.settings.max_tokens or self._max_tokens, self._context - len(tokens))
+        reply: list[int] = []
+        with closing(self._generate(tokens, history, limit, job)) as generated:
+            written = self._until_the_end(generated, reply, limit, job)
+            pieces = itertools.chain([opening], map(self._chat.decoder(), written))
+            try:
+                for part in separate(pieces, bare=self._chat.tool_form is BARE and bool(prompt.tools)):
+                    if isinstance(part, Text) or prompt.tools:
+                        yield part
+            except S2SError:
+                if not job.cancelled:  # which cuts a tool call short
+                    raise
+        yield Usage(len(tokens), len(reply), incomplete=len(reply) == limit)
+
+    def _until_the_end(self, tokens: Iterator[int], reply: list[int], limit: int, job: Job) -> Iterator[int]:
+        for token in tokens:
+            if token in self._chat.stops:
+                return
+            job.keep_alive()  # reasoning and a tool call yield nothing for a while
+            reply.append(token)
+            yield token
+            if len(reply) == limit or stuck(reply):
+                return
+
+    def _forced(self, prompt: Prompt, choice: str) -> str:
+        """The start of the tool call that the reply has to be, if it has to."""
+        form = self._chat.tool_form
+        if not prompt.tools or form is None or choice in ("auto", "none"):
+            return ""
+        return form.start("" if choice == "required" else choice)
+
+
+def stuck(reply: list[int]) -> bool:
+    """Whether it has fallen into repeating itself, which a small model never leaves."""
+    return any(
+        len(reply) >= span + period and reply[-span:] == reply[-span - period : -period]
+        for period in range(1, 33)
+        for span in [max(32, 3 * period)]
+    )
