@@ -74,7 +74,9 @@ def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool
         folder = snapshot(cached=True)
         # Only the hub's listing tells a whole snapshot from an interrupted one.
         truncated = _truncated_files(repository, folder, patterns)
-        if truncated == [] or (truncated is None and offline):
+        if truncated == []:
+            return folder
+        if truncated is None and offline:
             return _with_whole_weights(folder, patterns)
         for file in truncated or ():
             _discard(file, offline)
@@ -95,7 +97,7 @@ def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool
             for file in truncated:
                 _discard(file, offline)
             folder = snapshot(cached=False)
-    return _with_whole_weights(folder, patterns)
+    return folder if truncated is not None else _with_whole_weights(folder, patterns)
 
 
 def forget_refusals() -> None:

@@ -28,6 +28,14 @@ def choose_device(device: str) -> str:
     return device
 
 
+def default_precision(device: str) -> str:
+    import ctranslate2
+
+    if device == "cpu":
+        return "int8"
+    return "float16" if "float16" in ctranslate2.get_supported_compute_types(device) else "auto"
+
+
 def _load_cublas() -> None:
     # The wheel's folder is not on the loader's path, but CTranslate2 finds a library that is loaded.
     for library in (Path(sysconfig.get_path("platlib"), "nvidia/cublas/lib", _CUBLAS), _CUBLAS):

@@ -32,7 +32,7 @@ def add(
     import shlex
 
     from s2s.transports.files import read_audio
-    from s2s_handlers._hub import fetch
+    from s2s_handlers._hub import configure, fetch
     from s2s_handlers.tts.qwen3 import backends, handler, voices
     from s2s_pipelines.extras import require
 
@@ -42,6 +42,7 @@ def add(
     audio = read_audio(recording)
     voices.check_recording(audio, text)
     require("torch")
+    configure(config.models.cache_dir, config.models.local_files_only)
     if model is None:
         backend, _ = backends.choose(options.get("backend", "auto"), options.get("quantization"))
         model = options.get("model") or handler.default_model(backend)
