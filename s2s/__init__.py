@@ -1,7 +1,7 @@
 """The core of s2s. What is exported here is public; the modules behind it are not."""
 
 from s2s import events, logs, network
-from s2s.errors import CutShort, Failure, Overloaded, S2SError, SettingError
+from s2s.errors import CutShort, Failure, Overloaded, S2SError, SettingError, TooLong
 from s2s.handler import Handler
 from s2s.job import Job
 from s2s.messages import (
@@ -34,6 +34,7 @@ __all__ = [
     "Settings",
     "Speech",
     "Text",
+    "TooLong",
     "Tool",
     "ToolCall",
     "Transcript",

@@ -46,6 +46,10 @@ class CutShort(S2SError):
     """A TTS gave up on a sentence that it could not end. It happens by chance, so a second try may work."""
 
 
+class TooLong(S2SError):
+    """The user's question does not fit in the LLM's context."""
+
+
 class StageError(S2SError):
     """A handler raised the `__cause__`. The message names only the stage and the kind of fault."""
 
@@ -65,6 +69,8 @@ def _kind(cause: BaseException) -> str:
             return "it is overloaded"
         case CutShort():
             return "it could not finish a sentence"
+        case TooLong():
+            return "the question is too long for the model's context"
         case TimeoutError():
             return "it timed out"
         case ConnectionError():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from s2s.errors import CutShort, Failure, Overloaded, SettingError, StageError
+from s2s.errors import CutShort, Failure, Overloaded, SettingError, StageError, TooLong
 from s2s.handler import Handler
 from s2s.logs import stage_failed
 from s2s.messages import Settings
@@ -289,7 +289,7 @@ class Chain:
             if isinstance(cause, CutShort) and link.resume == "clause" and not place.retried:
                 place.untried.insert(0, link)
                 place.retried = True
-            elif link.watch and not isinstance(cause, Overloaded | SettingError):
+            elif link.watch and not isinstance(cause, Overloaded | SettingError | TooLong):
                 link.watch.note_failure(link)
             if link.resume == "anywhere" and run.outputs >= _PROVEN:
                 place.untried = [*place.link.spares, place.link]

@@ -199,7 +199,7 @@ def test_stuck_jobs_are_counted_until_they_return_and_do_not_pile_up(jam, monkey
     config = fake_config()
     llm = config.llm.model_copy(update={"instance": Deadlocked(), "deadline": 0.01})
     with Assistant(config.model_copy(update={"llm": llm})) as assistant:
-        for stuck, cause in [(1, "gave nothing"), (2, "gave nothing"), (2, "too many of its jobs")]:
+        for stuck, cause in [(1, "timed out"), (2, "timed out"), (2, "too many of its jobs")]:
             with pytest.raises(S2SError, match=cause):
                 list(assistant.chat("Hello"))
             until(lambda stuck=stuck: assistant.stuck == stuck)
