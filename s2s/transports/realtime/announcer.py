@@ -15,6 +15,14 @@ from s2s.transports.realtime.items import Item, Items, Json
 from s2s.transports.realtime.options import ReplyOptions
 
 _CANCELLED_BY = {"interrupted": "turn_detected", "cancelled": "client_cancelled"}
+TRANSCRIPTION_ERRORS = {  # by the reason that a turn was dropped
+    "failed": {"type": "server_error", "code": "stage_failed", "message": "Transcription failed."},
+    "unreadable": {
+        "type": "transcription_error",
+        "code": "audio_unintelligible",
+        "message": "The speech could not be read.",
+    },
+}
 _dice = random.Random()
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -100,9 +108,8 @@ class Announcer:
     def transcript(self, event: events.TurnCommitted | events.TurnDropped) -> None:
         kind = "conversation.item.input_audio_transcription"
         part = {"item_id": event.turn_id, "content_index": 0}
-        if isinstance(event, events.TurnDropped) and event.reason == "failed":
-            error = {"type": "server_error", "code": "stage_failed", "message": "Transcription failed."}
-            self.emit(f"{kind}.failed", **part, error=error)
+        if isinstance(event, events.TurnDropped) and event.reason in TRANSCRIPTION_ERRORS:
+            self.emit(f"{kind}.failed", **part, error=TRANSCRIPTION_ERRORS[event.reason])
         else:
             usage = {"type": "duration", "seconds": round(event.end - event.start, 3)}
             self.emit(f"{kind}.delta", **part, delta=event.text)
@@ -247,6 +254,8 @@ def _status(event: events.ReplyEnded, options: ReplyOptions, failure: str) -> tu
     if event.outcome == "failed":
         error = {"type": "server_error", "code": "stage_failed", "message": failure}
         return "failed", {"type": "failed", "error": error}
+    if event.outcome == "incomplete":
+        return "incomplete", {"type": "incomplete", "reason": "max_output_tokens"}
     if event.outcome != "completed":
         return "cancelled", {"type": "cancelled", "reason": _CANCELLED_BY[event.outcome]}
     limit = options.max_output_tokens

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import itertools
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -11,12 +12,14 @@ from s2s import events
 from s2s.errors import Overloaded
 from s2s.messages import Message, Samples
 from s2s.transports.realtime import requests
-from s2s.transports.realtime.announcer import Announcer, encode_error, new_id
+from s2s.transports.realtime.announcer import TRANSCRIPTION_ERRORS, Announcer, encode_error, new_id
 from s2s.transports.realtime.formats import RATE
 from s2s.transports.realtime.intake import Intake
 from s2s.transports.realtime.options import ReplyOptions
 from s2s.transports.realtime.requests import Refusal
 from s2s.transports.realtime.setup import Setup
+
+log = logging.getLogger(__name__)
 
 MAX_UNSENT_BYTES = 4 * 2**20  # about a minute of audio
 
@@ -70,6 +73,7 @@ class Session:
         self._wordless_turns: set[str] = set()
         self._commits = 0
         self._may_greet = True
+        self._ignored_instructions = False
         self._failure = ""
         self._activity: events.Activity = "listening"
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -83,7 +87,7 @@ class Session:
         if max_seconds:
             message = f"The call has reached this server's limit of {max_seconds:g} s."
             self._timers["limit"] = self._loop.call_later(max_seconds, self.end, "session_expired", message)
-        self._out.emit("session.created", session=setup.options.describe(self._id))
+        self._out.emit("session.created", session=setup.describe(self._id))
         if setup.rules.wake_phrases:
             self._out.emit("s2s.wake", awake=False)
 
@@ -175,6 +179,7 @@ class Session:
                 self.call.truncate(request.item_id, request.audio_end_ms / 1000, request_id)
             case requests.ResponseCreate():
                 options, settings = self._setup.for_response(request.response)
+                self._report_ignored_instructions(request.response)
                 self.call.respond(request_id, settings)
                 self._responses[request_id], self._may_greet = options, False
             case requests.ResponseCancel():
@@ -197,8 +202,18 @@ class Session:
             raise Refusal("cannot_update_voice", message, "session.audio.output.voice")
         self.call.configure(setup.settings, setup.rules)
         self._setup = setup
-        self._out.emit("session.updated", session=setup.options.describe(self._id))
+        self._report_ignored_instructions(changes)
+        self._out.emit("session.updated", session=setup.describe(self._id))
         self._await_idle()
+
+    def _report_ignored_instructions(self, changes: dict[str, Any]) -> None:
+        if self._setup.locked and changes.get("instructions") and not self._ignored_instructions:
+            self._ignored_instructions = True
+            log.warning(
+                "%s: ignored the client's instructions, since this server has tools of its own. "
+                "Put them in the client secret's session.",
+                self.call.id,
+            )
 
     def _append(self, encoded: str) -> None:
         if self._peer.has_audio_track:
@@ -220,6 +235,7 @@ class Session:
 
     def _add(self, request: requests.ItemCreate, request_id: str) -> None:
         item, message = request.item, request.item.message()
+        self._setup.check_item(message)
         item_id = item.id or new_id("item")
         after = None if request.previous_item_id == self.reply_id else request.previous_item_id
         tools: dict[str, Any] = {"tool_calls": message.tool_calls, "call_id": message.call_id}
@@ -281,7 +297,7 @@ class Session:
         reason = event.reason if isinstance(event, events.TurnDropped) else None
         asked = self._commits > 0 and reason != "cleared"  # a commit gets its item even if it has no words
         self._commits -= asked
-        if asked or reason in (None, "failed"):
+        if asked or reason is None or reason in TRANSCRIPTION_ERRORS:
             self._out.turn(event.turn_id)
             if reason:
                 self._keep_wordless(event.turn_id, "")
