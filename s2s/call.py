@@ -1,5 +1,6 @@
 """One conversation, as a transport sees it."""
 
+import inspect
 import logging
 import sys
 import threading
@@ -10,11 +11,19 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Self
 
-from s2s import events
+from s2s import events, logs
+from s2s.arguments import (
+    check_listener,
+    check_message,
+    check_rate,
+    check_settings,
+    check_text,
+    microphone_audio,
+)
 from s2s.audio import LISTENING_RATE, Resampler, silence
 from s2s.conductor import Conductor
 from s2s.conversation import Conversation
-from s2s.errors import Overloaded, Refused, StageError
+from s2s.errors import Failure, Overloaded, Refused, SettingError, StageError
 from s2s.job import Chain, Channel, Job
 from s2s.messages import Audio, Message, Role, Settings, Speech, ToolCall
 from s2s.playout import Speaker
@@ -26,6 +35,7 @@ log = logging.getLogger(__name__)
 
 MAX_BACKLOG_SECONDS = 360
 MAX_WAITING_COMMANDS = 1024
+LAST_EVENTS_SECONDS = 10  # how long closing waits for the listeners
 _TICK = 0.032
 _INPUT_PATIENCE = 0.4  # seconds without audio, beyond the last chunk's length, that are only jitter
 
@@ -36,6 +46,7 @@ class Call:
     """Methods are thread-safe and never wait. `on_event` runs on the call's thread, and must be quick.
 
     Commands travel in the microphone's queue, so each takes effect after the audio sent before it.
+    One that cannot be obeyed, for a bad argument too, gives a `Fault`.
     """
 
     def __init__(
@@ -46,12 +57,14 @@ class Call:
         output_rate: int,
         settings: Settings,
         rules: Rules,
-        history_chars: int = 6000,
+        history_chars: int | None = None,
         greeting: str | None = None,
         observers: Sequence[Callable[["Call", events.Event], object]] = (),
     ) -> None:
+        check_listener(on_event)
+        check_rate("output_rate", output_rate)
         self.id = new_id("call")
-        self.speaker = Speaker(output_rate)
+        self.speaker = Speaker(int(output_rate))
         self.settings = settings
         self.rules = rules
         self.muted = False
@@ -79,6 +92,7 @@ class Call:
 
     def hear(self, audio: Audio) -> None:
         """The microphone, at any rate and in any sizes, from one thread."""
+        audio = microphone_audio(audio)
         if self.backlog + audio.seconds > MAX_BACKLOG_SECONDS:
             raise Overloaded(f"More than {MAX_BACKLOG_SECONDS} s of audio is waiting to be heard.")
         self._given += audio.seconds
@@ -100,7 +114,7 @@ class Call:
         """Put a message in the history: at its end, or `after` an id or "root". It starts no reply."""
         message = Message(role, text, tool_calls, call_id)
         add = partial(self._conversation.add, message_id or new_id("message"), message, after)
-        self._command(partial(self._conductor.edit, add), request_id)
+        self._command(partial(self._conductor.edit, add), request_id, partial(check_message, message))
 
     def retrieve(self, message_id: str, request_id: str | None = None) -> None:
         self._command(partial(self._conversation.retrieve, message_id), request_id)
@@ -112,17 +126,16 @@ class Call:
 
     def respond(self, request_id: str | None = None, settings: Settings | None = None) -> None:
         """Reply to the history as it stands. `settings` hold for this reply alone."""
-        if settings:
-            self._stages.check(settings)
-        self._command(partial(self._conductor.respond, request_id, settings), request_id)
+        check = None if settings is None else partial(check_settings, settings, self._stages)
+        self._command(partial(self._conductor.respond, request_id, settings), request_id, check)
 
     def ask(self, text: str) -> None:
         """A typed turn: it stops any reply, and is answered."""
-        self._command(partial(self._conductor.ask, text))
+        self._command(partial(self._conductor.ask, text), check=partial(check_text, "text", text))
 
     def say(self, text: str) -> None:
         """Speak these words as they are, once nobody else is speaking."""
-        self._command(partial(self._conductor.say, text))
+        self._command(partial(self._conductor.say, text), check=partial(check_text, "text", text))
 
     def interrupt(self) -> None:
         """Stop any reply, and forget what was waiting to be said."""
@@ -130,7 +143,7 @@ class Call:
 
     def mute(self, muted: bool = True) -> None:
         """Hear only silence from now on, and drop the turn in progress."""
-        self.muted = muted
+        self.muted = bool(muted)
         if muted:
             self._command(self._conductor.clear)
 
@@ -162,10 +175,10 @@ class Call:
         self._command(partial(self._conductor.truncate, reply_id, seconds), request_id)
 
     def configure(self, settings: Settings | None = None, rules: Rules | None = None) -> None:
-        if settings:
-            self._stages.check(settings)
-        self.settings, self.rules = settings or self.settings, rules or self.rules
-        self._command(partial(self._conductor.configure, self.settings, self.rules))
+        settings, rules = self.settings if settings is None else settings, rules or self.rules
+        check = partial(check_settings, settings, self._stages)
+        if self._command(partial(self._conductor.configure, settings, rules), check=check):
+            self.settings, self.rules = settings, rules
 
     def settled(self) -> bool:
         """Nothing more will happen without new speech, but for the last 100 ms of audio."""
@@ -186,7 +199,9 @@ class Call:
         self._inbox.put(lambda: None)
 
     def join(self, timeout: float | None = None) -> None:
-        """Wait for the last event of a closed call."""
+        """Wait for the last event of a closed call. From its own listener, it returns at once."""
+        if self._thread is threading.current_thread():
+            return
         self._thread.join(timeout)
 
     def __enter__(self) -> Self:
@@ -194,17 +209,28 @@ class Call:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-        self.join(1.0)
+        self.join(LAST_EVENTS_SECONDS)
 
     @property
     def backlog(self) -> float:
         """Seconds of audio that were given and are not yet dealt with."""
         return self._given - self._pulled + self._detected - self._conducted
 
-    def _command(self, command: Task, request_id: str | None = None) -> None:
+    def _command(self, command: Task, request_id: str | None = None, check: Task | None = None) -> bool:
+        """Queue it, or else the `Fault` for what `check` raises. Returns whether it passed the check."""
+        fault = None
+        try:
+            if check:
+                check()
+        except (Refused, SettingError) as error:
+            fault = events.Fault("bad_value", str(error), request_id=request_id)
+
         def task() -> None:
             try:
-                command()
+                if fault:
+                    self._emit(fault)
+                else:
+                    command()
             except Refused as refusal:
                 self._emit(events.Fault(refusal.code, str(refusal), request_id=request_id))
 
@@ -213,6 +239,7 @@ class Call:
                 raise Overloaded(f"More than {MAX_WAITING_COMMANDS} commands are waiting.")
             self._commands_given += 1
             self._input.put(task)
+        return fault is None
 
     def _flush(self) -> None:
         """Push the last samples through the resampler and the VAD's unfinished frame."""
@@ -240,7 +267,8 @@ class Call:
 
     def _deafened(self, error: StageError | None) -> None:
         if not self.closed:
-            fault = events.Fault("stage_failed", str(error or "vad failed: it stopped early"), "vad")
+            error = error or logs.stage_failed("vad", Failure("it stopped early"))
+            fault = events.Fault("stage_failed", str(error), "vad")
             self._inbox.put(partial(self._emit, fault))
             self._inbox.put(self.close)
 
@@ -254,9 +282,9 @@ class Call:
             self._conversation.prepare_llm()
             while not self.closed:
                 self._work()
-        except Exception as error:
+        except Exception:
             log.exception("The call failed")
-            self._emit(events.Fault("stage_failed", f"The call failed: {error!r}", "call"))
+            self._emit(events.Fault("stage_failed", "The call failed: internal error", "call"))
             self._job.cancel()
         finally:
             self._conductor.hang_up()
@@ -288,6 +316,8 @@ class Call:
         listeners: list[Callable[[events.Event], object]] = [self._on_event, *observers]
         for listener in listeners:
             try:
-                listener(event)
+                if inspect.iscoroutine(unstarted := listener(event)):
+                    unstarted.close()
+                    log.error("A listener returned a coroutine, which nothing will run.")
             except Exception:
                 log.exception("A listener raised on %s", type(event).__name__)

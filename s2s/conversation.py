@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from babel import Locale
 
@@ -12,8 +11,9 @@ from s2s import events
 from s2s.errors import Refused
 from s2s.handler import Handler
 from s2s.history import Entry, History
+from s2s.history_limits import Limits
 from s2s.job import Chain, Job, Link
-from s2s.messages import Message, Prompt, Settings, ToolCall
+from s2s.messages import Message, Prompt, Settings, Tool, ToolCall
 from s2s.reply import new_id
 from s2s.stages import Stages
 
@@ -25,13 +25,20 @@ _MAX_TOOL_ROUNDS = 5  # with no word from the user; then the LLM has to answer
 class _Preparing(Handler[Prompt, None]):
     """The LLM's `prepare` as a job, so that one which never returns is counted as stuck."""
 
-    def __init__(self, llm: Handler[Prompt, Any]) -> None:
-        self._llm = llm
+    def __init__(self, stages: Stages) -> None:
+        self._stages = stages
 
     def process(self, items: Iterator[Prompt], job: Job) -> Iterator[None]:
         try:
-            for prompt in items:
-                self._llm.prepare(prompt, job)
+            # The inserts get a prompt of the usual shape, with an empty question, which then comes off.
+            (history,) = items
+            prompts = iter([replace(history, messages=(*history.messages, Message("user", "")))])
+            for insert in self._stages.before_llm:
+                prompts = iter(insert.process(prompts, job))
+            for prompt in prompts:
+                roles = [message.role for message in prompt.messages]
+                question = max((i for i, role in enumerate(roles) if role == "user"), default=None)
+                self._stages.llm.prepare(replace(prompt, messages=prompt.messages[:question]), job)
         except Exception:  # only a hint; the reply will report a lasting fault
             log.debug("The LLM could not prepare", exc_info=True)
         yield from ()
@@ -44,26 +51,45 @@ class Conversation:
         self,
         stages: Stages,
         settings: Settings,
-        max_chars: int,
+        max_chars: int | None,
         emit: Callable[[events.Event], None],
         post: Callable[[Callable[[], None]], None],
     ) -> None:
-        self.settings = settings
-        self.history = History(max_chars)
+        self.history = History(stages.llm.count_tokens)
         self.running_tools = 0
         self._stages = stages
+        self._max_chars = max_chars
+        self.settings = settings
         self._emit = emit
         self._post = post
         self._rounds = 0
         self._language: str | None = None  # that the latest reply was asked for in
         self._preparing = Job()
-        self._prepare = Link("prepare", _Preparing(stages.llm), watch=stages.watch)
+        self._prepare = Link("prepare", _Preparing(stages), watch=stages.watch)
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings = settings
+        self._limits = Limits.of(
+            self._stages.llm, settings.instructions, self._tools(settings), self._max_chars
+        )
 
     def prompt(self, settings: Settings, pending: str | None = None) -> Prompt:
-        theirs = {tool.name for tool in settings.tools}
-        ours = [tool.spec for name, tool in self._stages.tools.items() if name not in theirs]
-        tools = (*settings.tools, *ours) if pending or self._rounds < _MAX_TOOL_ROUNDS else ()
+        """For a reply. `pending` is a turn that is not committed yet."""
+        self.history.mark_prompted()
+        tools = self._tools(settings) if pending or self._rounds < _MAX_TOOL_ROUNDS else ()
         return self.history.prompt(replace(settings, tools=tools), pending)
+
+    def _tools(self, settings: Settings) -> tuple[Tool, ...]:
+        theirs = {tool.name for tool in settings.tools}
+        return (
+            *settings.tools,
+            *(tool.spec for name, tool in self._stages.tools.items() if name not in theirs),
+        )
 
     def in_spoken_language(self, settings: Settings) -> Settings:
         """A reply's settings. If the voice lacks the caller's language, the LLM is asked for the voice's."""
@@ -85,11 +111,20 @@ class Conversation:
     def record(self, entry: Entry, after: str | None = None) -> str | None:
         if entry.message.role == "user":
             self._rounds = 0
-        return self.history.add(entry, after)
+        previous = self.history.add(entry, after)
+        self._trim(at_reply=entry.message.role == "assistant")
+        return previous
+
+    def _trim(self, *, at_reply: bool, coming: Entry | None = None) -> bool:
+        if trimmed := self.history.trim(self._limits, at_reply=at_reply, coming=coming):
+            self._emit(trimmed)
+        return trimmed is not None
 
     def add(self, message_id: str, message: Message, after: str | None) -> None:
         if message.role == "tool" and not self.history.awaits(message.call_id):
             raise Refused("unknown_id", f"No tool call {message.call_id!r} is waiting for a result.")
+        if message.role == "system" and self._stages.llm.count_tokens(message.text) > self._limits.context:
+            raise Refused("bad_value", "This system message is too long for the LLM's context.")
         previous = self.record(Entry(message_id, message), after)
         self._emit(
             events.MessageAdded(
@@ -113,10 +148,19 @@ class Conversation:
     ) -> dict[str, ToolCall]:
         """Record the calls, and start our own tools. Returns the client's calls, by their messages' ids.
 
-        `on_result` is told whether a reply is now due. It is not when the client has calls of its own,
-        since the client then asks for one.
+        `on_result` is told whether a reply is now due, which it is once these calls have finished, whatever
+        else is running. It is not when the client has calls of its own, since the client then asks for one.
         """
         theirs, for_client = {tool.name for tool in settings.tools}, {}
+        unfinished: set[str] = set()
+
+        def finish(call: ToolCall, result: str, failed: bool) -> None:
+            self.running_tools -= 1
+            unfinished.remove(call.id)
+            self.record(Entry(new_id("message"), Message("tool", result, call_id=call.id)))
+            self._emit(events.ToolFinished(call, result, failed))
+            on_result(not unfinished and not for_client)
+
         self._rounds += any(call.name not in theirs for call in calls)
         for call in calls:
             if call.name not in theirs and self._rounds > _MAX_TOOL_ROUNDS:
@@ -126,16 +170,11 @@ class Conversation:
             if call.name in theirs:
                 for_client[entry.id] = call
             else:
-                self._start_tool(call, on_result, answered=not theirs & {call.name for call in calls})
+                unfinished.add(call.id)
+                self._start_tool(call, partial(finish, call))
         return for_client
 
-    def _start_tool(self, call: ToolCall, on_result: Callable[[bool], None], answered: bool) -> None:
-        def finish(result: str, failed: bool) -> None:
-            self.running_tools -= 1
-            self.record(Entry(new_id("message"), Message("tool", result, call_id=call.id)))
-            self._emit(events.ToolFinished(call, result, failed))
-            on_result(answered and not self.running_tools)
-
+    def _start_tool(self, call: ToolCall, finish: Callable[[str, bool], None]) -> None:
         self.running_tools += 1
         self._emit(events.ToolStarted(call))
         if tool := self._stages.tools.get(call.name):
@@ -146,15 +185,17 @@ class Conversation:
     def make_room(self, reply: str) -> None:
         """A trim has the LLM read everything again, which it can do unnoticed while `reply` plays."""
         coming = Message("assistant", reply)
-        if self.history.trim(coming=Entry("", coming).size):
+        if self._trim(at_reply=True, coming=Entry("", coming)):
             self.prepare_llm(coming)
 
     def prepare_llm(self, *coming: Message) -> None:
         """Let the LLM read the conversation so far while nobody is waiting for it."""
+        if getattr(self._stages.llm.prepare, "__func__", None) is Handler.prepare:
+            return  # it has no cache to fill, so the `before_llm` inserts need not run
         self.stop_preparing()
         self._preparing = Job(self.settings)
         settings = replace(self.settings, language=self.settings.language or self._language)
-        prompt = self.prompt(self.in_spoken_language(settings))
+        prompt = self.history.prompt(replace(self.in_spoken_language(settings), tools=self._tools(settings)))
         prompt = replace(prompt, messages=(*prompt.messages, *coming))
         Chain(self._preparing, [self._prepare], [prompt], lambda _: None, lambda _: None)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from s2s.errors import S2SError
 from s2s.messages import Settings
 
 if TYPE_CHECKING:
@@ -63,9 +65,24 @@ class Handler(ABC, Generic[In, Out]):
     remote: bool = False
     """It only waits for a server, which is given less time than a model on this machine."""
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name in ("process", "prepare", "check", "close"):
+            method = getattr(cls, name)
+            if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
+                raise S2SError(
+                    f"{cls.__name__}.{name} cannot be `async def`. Each job has a thread of its own, "
+                    "so use a plain `def`, which may block, or call asyncio.run() in it."
+                )
+
     @property
     def ready(self) -> bool:
         """False while it loads or restarts; its jobs then get longer. It must be quick, on any thread."""
+        return True
+
+    @property
+    def reachable(self) -> bool:
+        """False while its server is known to be down. It must be quick, on any thread."""
         return True
 
     @abstractmethod

@@ -1,13 +1,19 @@
 """What was said in a call, within a bound."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from s2s.errors import Refused
+from s2s.events import HistoryTrimmed
+from s2s.history_limits import Limits
 from s2s.messages import Message, Prompt, Settings
 from s2s.script import Script
 
-_MESSAGE_OVERHEAD = 16  # characters' worth of a chat template's markers
+_MARKER_CHARS, _MARKER_TOKENS = 16, 5  # what a chat template adds to each message
 _NO_RESULT = "No result yet: the tool is still running."
+_KEPT_OF_RESULT = 200  # characters
+_SHORTENED = " [the rest of this old result is left out]"
+_LONGEST_EXCHANGE = 24  # entries: a question, and five rounds of tools
 
 
 @dataclass(eq=False)
@@ -17,17 +23,22 @@ class Entry:
     script: Script | None = None  # of a spoken reply, so that a client can cut it later
     seconds: float = 0.0  # of that reply's audio, played
     completed: bool = False
+    tokens: int = 0
+    prompted: bool = False  # the LLM has been asked to reply with this entry before it
 
     @property
-    def size(self) -> int:
-        calls = sum(len(call.name) + len(call.arguments) for call in self.message.tool_calls)
-        return len(self.message.text) + calls + _MESSAGE_OVERHEAD
+    def content(self) -> str:
+        return self.message.text + "".join(call.name + call.arguments for call in self.message.tool_calls)
 
 
 class History:
-    def __init__(self, max_chars: int) -> None:
-        self._max_chars = max_chars
+    def __init__(self, count_tokens: Callable[[str], int]) -> None:
+        self._count_tokens = count_tokens
         self._entries: list[Entry] = []
+
+    def count(self, entry: Entry) -> Entry:
+        entry.tokens = self._count_tokens(entry.content) + _MARKER_TOKENS
+        return entry
 
     def get(self, entry_id: str) -> Entry:
         for entry in self._entries:
@@ -43,10 +54,8 @@ class History:
             index = len(self._entries)
         else:
             index = 0 if after == "root" else self._entries.index(self.get(after)) + 1
-        self._entries.insert(index, entry)
-        previous = self._entries[index - 1].id if index else None
-        self.trim(eagerly=entry.message.role == "assistant")
-        return previous
+        self._entries.insert(index, self.count(entry))
+        return self._entries[index - 1].id if index else None
 
     def delete(self, entry_id: str) -> None:
         self._entries.remove(self.get(entry_id))
@@ -70,13 +79,17 @@ class History:
             raise Refused("bad_value", f"That reply has {entry.seconds * 1000:.0f} ms of audio.")
         if seconds < entry.seconds:  # a client that counts on through a pause overestimates
             entry.seconds, entry.message = seconds, replace(entry.message, text=entry.script.heard(seconds))
-        return entry
+        return self.count(entry)
 
     def awaits(self, call_id: str | None) -> bool:
         """That tool call is in the history, and has no result."""
         messages = [entry.message for entry in self._entries]
         called = any(call.id == call_id for message in messages for call in message.tool_calls)
         return called and all(message.call_id != call_id for message in messages)
+
+    def mark_prompted(self) -> None:
+        for entry in self._entries:
+            entry.prompted = True
 
     def prompt(self, settings: Settings, pending: str | None = None) -> Prompt:
         """In the shape that chat templates insist on: roles alternate, and each tool call has a result."""
@@ -111,17 +124,90 @@ class History:
                     ]
         return paired
 
-    def trim(self, coming: int = 0, eagerly: bool = True) -> bool:
-        """Returns whether anything went. `coming` is the size of an entry that is about to be added."""
-        # A trim voids the LLM's prompt cache, so trim seldom and by half, and if possible around a
-        # reply, when there is time to fill the cache again.
-        entries, size = self._entries, coming + sum(entry.size for entry in self._entries)
-        if size <= self._max_chars * (1 if eagerly else 2):
-            return False
-        before = len(entries)
+    def trim(self, limits: Limits, *, at_reply: bool, coming: Entry | None = None) -> HistoryTrimmed | None:
+        """Shorten old tool results, and if that is not enough remove the oldest turns.
+
+        A trim voids the LLM's prompt cache, so it goes down to half the limit, and is made `at_reply`, when
+        there is time to fill the cache again. At other times only a history far past its limit is trimmed.
+        `coming` is a reply that will soon be added.
+        """
+        removed = self._excess_system_entries(limits)
+        context = max(1, limits.context - _tokens(_with_role("system", self._entries)) + _tokens(removed))
+        most_tokens = min(limits.tokens, context * 0.75)
+
+        def share(entry: Entry) -> float:
+            return max((len(entry.content) + _MARKER_CHARS) / limits.chars, entry.tokens / most_tokens)
+
+        past, present = self._past_and_present()
+        results = [entry for entry in _with_role("tool", present) if entry.prompted and at_reply]
+        # The latest results are large only until they are old, so they never push out a turn.
+        latest = [entry for entry in present if entry.message.role != "tool" and at_reply]
+        latest += [self.count(coming)] if coming else []
+        fullness = sum(map(share, past + latest))
+
+        def overflows() -> bool:
+            return _tokens(past + latest + results) > context
+
+        shortened = []
+        if fullness > (1 if at_reply else 2) or overflows():
+            for entry in _with_role("tool", past):
+                before = share(entry)
+                if (fullness > 0.5 or overflows()) and self._shorten(entry):
+                    shortened.append(entry)
+                    fullness -= before - share(entry)
+            if fullness > 0.75:  # or the next trim would come too soon
+                needed = self._calls_still_needed(past)
+                for entry in list(past):
+                    if fullness <= 0.5 and entry.message.role == "user":
+                        break
+                    if entry not in needed:
+                        removed.append(entry)
+                        past.remove(entry)
+                        fullness -= share(entry)
+            shortened += [entry for entry in results if overflows() and self._shorten(entry)]
+        gone = set(removed)
+        self._entries = [entry for entry in self._entries if entry not in gone]
+        ids = (
+            tuple(entry.id for entry in shortened if entry not in gone),
+            tuple(entry.id for entry in removed),
+        )
+        return HistoryTrimmed(*ids) if any(ids) else None
+
+    def _past_and_present(self) -> tuple[list[Entry], list[Entry]]:
+        """Without system messages. The present exchange begins with the user's latest words."""
+        entries = [entry for entry in self._entries if entry.message.role != "system"]
         asked = [index for index, entry in enumerate(entries) if entry.message.role == "user"]
-        # The present exchange stays, unless it alone is far past the bound.
-        kept = len(entries) - asked[-1] if asked and size < 8 * self._max_chars else 2
-        while len(entries) > kept and (size > self._max_chars // 2 or entries[0].message.role != "user"):
-            size -= entries.pop(0).size
-        return len(entries) < before
+        start = max(0, len(entries) - _LONGEST_EXCHANGE, *asked[-1:])
+        return entries[:start], entries[start:]
+
+    def _calls_still_needed(self, past: list[Entry]) -> list[Entry]:
+        """A result is shown only with its call, so a slow tool's call has to wait for it."""
+        done = {entry.message.call_id for entry in past}
+        waiting = [entry for entry in past if any(call.id not in done for call in entry.message.tool_calls)]
+        return waiting[-_LONGEST_EXCHANGE:]
+
+    def _excess_system_entries(self, limits: Limits) -> list[Entry]:
+        """They stay, unless they would leave no room to talk. Then the oldest go."""
+        entries, excess = _with_role("system", self._entries), []
+        tokens = _tokens(entries)
+        for entry in entries[:-1]:
+            if tokens > limits.system_tokens:
+                excess.append(entry)
+                tokens -= entry.tokens
+        return excess
+
+    def _shorten(self, result: Entry) -> bool:
+        text = result.message.text[:_KEPT_OF_RESULT] + _SHORTENED
+        if len(text) >= len(result.message.text):
+            return False
+        result.message = replace(result.message, text=text)
+        self.count(result)
+        return True
+
+
+def _with_role(role: str, entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.message.role == role]
+
+
+def _tokens(entries: Iterable[Entry]) -> int:
+    return sum(entry.tokens for entry in entries)

@@ -138,7 +138,8 @@ class _Trial(Handler[Any, Any]):
     def finish(self, when: str) -> list[Any]:
         self._wait(self._ended, f"A job hung {when}. Is a lock held across a yield or a read?")
         if self._error:
-            raise AssertionError(f"A job failed {when}: {self._error}") from self._error.__cause__
+            cause = self._error.__cause__
+            raise AssertionError(f"A job failed {when}: {cause!r}") from cause
         if not _same(self._copies, self._items):
             raise AssertionError("It changed its input, which other handlers read too.")
         return self._outputs

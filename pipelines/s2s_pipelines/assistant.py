@@ -2,22 +2,25 @@
 
 import atexit
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
-from s2s import Handler, S2SError, SettingError, Settings, events
-from s2s.call import Call
+from s2s import Handler, S2SError, SettingError, Settings, credentials, events, logs
+from s2s.arguments import check_listener, check_settings
+from s2s.call import LAST_EVENTS_SECONDS, Call
 from s2s.rules import Rules
 from s2s.stages import Stages
 from s2s.tools import ServerTool
-from s2s_pipelines import extras, memory
+from s2s_handlers import _hub
+from s2s_pipelines import extras, memory, read_back
 from s2s_pipelines.config import Config, ConfigError, Stage, load_config
 from s2s_pipelines.config.schema import STAGES
 from s2s_pipelines.tools import Toolbox
@@ -39,9 +42,13 @@ def needed_extras(config: Config, *names: str) -> list[str]:
     return [*needed, "mcp"] if config.tools.mcp and not names else needed
 
 
-def load_stage(config: Config, name: str) -> Handler[Any, Any]:
+def load_stage(config: Config, name: str, *, checked: bool = True) -> Handler[Any, Any]:
+    """Unless `checked` is off, a TTS must first be read back: see `read_back.checked_tts`."""
     extras.require(*needed_extras(config, name))
-    return _load(config, name, getattr(config, name))
+    handler = _load(config, name, getattr(config, name))
+    if name == "tts" and checked:
+        return read_back.checked_tts(config, handler, partial(_load, config))
+    return handler
 
 
 def load_inserts(config: Config, place: str) -> Iterator[Handler[Any, Any]]:
@@ -51,32 +58,22 @@ def load_inserts(config: Config, place: str) -> Iterator[Handler[Any, Any]]:
 
 
 def _load(config: Config, name: str, stage: Stage) -> Handler[Any, Any]:
-    # Through the environment, these reach any handler's Hugging Face client, a stranger's too.
-    if config.models.cache_dir:
-        os.environ["HF_HUB_CACHE"] = str(config.models.cache_dir)
-    if config.models.local_files_only:
-        os.environ["HF_HUB_OFFLINE"] = "1"
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    _hub.configure(config.models.cache_dir, config.models.local_files_only)
     label, started = f"{name} ({stage.type})", time.monotonic()
     try:
         handler: Handler[Any, Any] = stage.handler(**stage.options)
     except SettingError as error:
-        raise ConfigError(f"{name}.{error.field}: {error}") from error
+        raise ConfigError(credentials.redact(f"{name}.{error.field}: {error}")) from error
     except S2SError as error:
-        raise S2SError(f"Cannot load {label}: {error}") from error
+        raise S2SError(credentials.redact(f"Cannot load {label}: {error}")) from error
     except Exception as error:
-        raise S2SError(f"Cannot load {label}: {type(error).__name__}: {error}") from error
+        raise S2SError(credentials.redact(f"Cannot load {label}: {type(error).__name__}: {error}")) from error
     log.info("Loaded %s in %.1f s", label, time.monotonic() - started)
     return handler
 
 
 def _failure(event: events.Event) -> str | None:
     return event.message if isinstance(event, events.Fault) and event.code == "stage_failed" else None
-
-
-def _log_failure(event: events.Event) -> None:
-    if failure := _failure(event):
-        log.error("%s", failure)
 
 
 @atexit.register  # before any assistant's `close` is registered, so it runs after them
@@ -120,14 +117,17 @@ class Assistant:
         )
         self.calls: set[Call] = set()  # those that are open
         self._listeners: list[Callable[[Call, events.Event], object]] = [self._track]
+        self._unfinished: WeakSet[Call] = WeakSet()  # a call's thread holds it until its last event
+        self._lock = threading.Lock()  # so that no call starts unseen by `close`
         self._closed = False
         self._deadlines: dict[int, float] = {}
         self._fallbacks: dict[int, Handler[Any, Any]] = {}
         self._closing = ExitStack()
+        self._closing.enter_context(logs.allow_words(config.server.log_transcripts))
         atexit.register(self.close)
         self._closing.callback(atexit.unregister, self.close)
         try:
-            toolbox = Toolbox(config.tools)  # first, so that a slip in it costs no wait for models
+            toolbox = Toolbox(config.tools)  # first, so that a mistake in it costs no wait for models
             self._closing.callback(toolbox.close)
             self.tools = dict(toolbox.tools)
             go_online = self._prepare_mqtt(self.tools)
@@ -135,7 +135,11 @@ class Assistant:
             loaded: dict[str, Any] = {
                 place: [self._load(place, stage) for stage in stages] for place, stages in config.insert
             }
-            loaded |= {name: self._load(name, getattr(config, name)) for name in STAGES}
+            for name in STAGES:
+                loaded[name] = self._load(name, getattr(config, name))
+                if name == "llm" and self.tools:
+                    self._check_tool_calling(loaded[name])
+            loaded["tts"] = read_back.checked_tts(config, loaded["tts"], self._load, loaded["stt"])
             self._stages = Stages(
                 **loaded,
                 tools=self.tools,
@@ -156,6 +160,11 @@ class Assistant:
         return self._stages.ready
 
     @property
+    def reachable(self) -> bool:
+        """Every stage's server, or else its fallback's, answers."""
+        return self._stages.reachable
+
+    @property
     def closed(self) -> bool:
         return self._closed
 
@@ -165,10 +174,11 @@ class Assistant:
         return len(self._stages.watch.stuck)
 
     def check(self, settings: Settings) -> None:
-        self._stages.check(settings)
+        check_settings(settings, self._stages)
 
     def on_event(self, listener: Listener) -> Listener:
         """Hand every event of every call to `listener(call, event)`, on that call's thread."""
+        check_listener(listener)
         self._listeners.append(listener)
         return listener
 
@@ -181,20 +191,23 @@ class Assistant:
         rules: Rules | None = None,
     ) -> Call:
         """Start a call whose audio you carry: feed `hear`, and pull from `speaker`."""
-        if self._closed:
-            raise S2SError("This assistant is closed.")
-        if settings:
-            self._stages.check(settings)
-        return Call(
-            self._stages,
-            on_event,
-            output_rate=output_rate,
-            settings=settings or self.settings,
-            rules=rules or self.rules,
-            history_chars=self.config.conversation.history_chars,
-            greeting=self.config.conversation.greeting,
-            observers=self._listeners,
-        )
+        if settings is not None:
+            self.check(settings)
+        with self._lock:
+            if self._closed:
+                raise S2SError("This assistant is closed.")
+            call = Call(
+                self._stages,
+                on_event,
+                output_rate=output_rate,
+                settings=settings or self.settings,
+                rules=rules or self.rules,
+                history_chars=self.config.conversation.history_chars,
+                greeting=self.config.conversation.greeting,
+                observers=self._listeners,
+            )
+            self._unfinished.add(call)
+        return call
 
     def talk(self, input: str | Path | None = None, output: str | Path | None = None) -> None:
         """Hold a call on this machine's microphone and speakers, or from and to audio files."""
@@ -205,23 +218,17 @@ class Assistant:
                 raise S2SError("An output file needs an input file.")
             audio = self.config.audio
             devices = LocalAudio(audio.input, audio.output, audio.echo_cancellation)
-            with self.call(_log_failure, output_rate=devices.rate) as call:
+            with self.call(output_rate=devices.rate) as call:
                 devices.run(call)
             return
-        from s2s.transports.files import check_writable, read_audio, run_file_call, write_audio
+        from s2s.transports.files import FileCall
 
-        heard = read_audio(input)
-        if output is not None:
-            if Path(output).expanduser().resolve() == Path(input).expanduser().resolve():
-                raise S2SError(f"The output would overwrite the input, {input}.")
-            check_writable(output)
         seen: list[events.Event] = []
-        with self.call(seen.append) as call:
-            said = run_file_call(call, heard)
-        if output is not None:
-            write_audio(output, said)
-        for failure in filter(None, map(_failure, seen)):
-            raise S2SError(failure)
+        with FileCall(input, output) as files:
+            with self.call(seen.append) as call:
+                files.run(call)
+            for failure in filter(None, map(_failure, seen)):
+                raise S2SError(failure)  # inside the block, so that an old output file is kept
 
     def chat(self, lines: str | Iterable[str]) -> Iterator[str]:
         """Hold a call in writing: yield the answer to each line, once its tools have run."""
@@ -240,16 +247,21 @@ class Assistant:
                 yield " ".join(replies)
 
     def serve(self) -> None:
-        """As `s2s serve`, by the config's `server` keys, until Ctrl-C."""
+        """As `s2s serve`, by the config's `server` keys, until Ctrl-C or `close`."""
         from s2s_pipelines.server.run import run
 
         run(self.config, assistant=self)
 
     def close(self) -> None:
-        """Hang up every call, and release the models and the MCP servers."""
-        self._closed = True
-        for call in self.calls.copy():
+        """Hang up every call, wait for their last events, and release the models and the MCP servers."""
+        with self._lock:
+            self._closed = True
+            calls = list(self._unfinished)
+        for call in calls:
             call.close()
+        give_up = time.monotonic() + LAST_EVENTS_SECONDS
+        for call in calls:
+            call.join(max(0, give_up - time.monotonic()))
         self._closing.close()
 
     def __enter__(self) -> Self:
@@ -261,8 +273,6 @@ class Assistant:
     def _track(self, call: Call, event: events.Event) -> None:
         if isinstance(event, events.CallStarted):
             self.calls.add(call)
-            if self._closed:
-                call.close()
         elif isinstance(event, events.CallEnded):
             self.calls.remove(call)
             memory.call_ended()
@@ -295,6 +305,16 @@ class Assistant:
                 raise ConfigError(f"mqtt.tools.{name}: another tool has this name")
             tools[name] = topic_tool(name, tool, bridge.connection, self.config.tools.timeout)
         return bridge.connection.start
+
+    def _check_tool_calling(self, llm: Handler[Any, Any]) -> None:
+        """Without its tools, an LLM would claim to have done what was asked."""
+        for key, handler in (("llm", llm), ("llm.fallback", self._fallbacks.get(id(llm), llm))):
+            if not handler.calls_tools:
+                raise ConfigError(
+                    f"{key}: this model cannot call tools, and the config has some: {', '.join(self.tools)}. "
+                    f"Choose one that can, such as {key}.model=Qwen/Qwen3-1.7B or a server with "
+                    f"{key}.type=openai, or remove the tools."
+                )
 
     def _check_settings(self) -> None:
         if self.settings.live_text and not self.tts.takes_live_text:

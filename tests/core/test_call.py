@@ -141,7 +141,7 @@ def test_a_failed_stt_is_reported_and_the_next_turn_works(caller):
     user = caller()
     user.say("FAIL")
     assert user.wait(events.TurnDropped).reason == "failed"
-    assert user.wait(events.Fault).message == "stt failed: out of order"
+    assert user.wait(events.Fault).message == "stt failed: internal error"
     user.answered()
 
 

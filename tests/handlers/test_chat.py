@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s2s import Message, Prompt, S2SError
+from s2s import Message, Prompt, S2SError, ToolCall, TooLong
 from s2s_handlers.llm._chat import Chat
 from tests.handlers.rig import CHATML, conversation, write_chat_files
 
@@ -43,13 +43,29 @@ def test_characters_that_span_tokens_come_whole(chat, text):
 
 
 @given(st.lists(st.integers(0, 600), min_size=1, max_size=12))
-def test_any_conversation_fits_and_keeps_the_instructions_and_the_last_words(chat, lengths):
-    messages = conversation(
-        *("é" * (n // 2) for n in lengths[: len(lengths) // 2 * 2]), "x" * lengths[-1] + "end"
-    )
+def test_any_conversation_fits_with_its_system_messages_and_its_whole_question_or_fails(chat, lengths):
+    question = "start" + "x" * lengths[-1]
+    first, *rest = conversation(
+        *("é" * (n // 2) for n in lengths[: len(lengths) // 2 * 2]), question
+    ).messages
+    messages = Prompt((first, Message("system", "Note."), *rest))
+    if len(question) > 400 - len(chat.prompt(Prompt((*messages.messages[:2], Message("user", ""))))[0]):
+        with pytest.raises(TooLong):
+            chat.prompt(messages)
+        return
     assert len(chat.prompt(messages)[0]) <= 400
     text = shown(chat, messages)
-    assert text.startswith("<|im_start|>system\nBe brief.<|im_end|>") and "end<|im_end|>" in text
+    assert text.startswith("<|im_start|>system\nBe brief.<|im_end|>")
+    assert "Note." in text and f"{question}<|im_end|>" in text
+
+
+def test_results_too_long_for_the_context_are_marked_as_cut_and_leave_the_history(chat):
+    messages = list(conversation("I am Ada.", "Hello.", "Read both.").messages)
+    for name in "ab":
+        messages += [Message("assistant", "", (ToolCall("read", "{}", name),)), Message("tool", name * 3000)]
+    text = shown(chat, Prompt(tuple(messages)))
+    assert len(chat.prompt(Prompt(tuple(messages)))[0]) <= 400
+    assert all(part in text for part in ("I am Ada.", "Read both.", "aaaaa [cut]", "bbbbb [cut]"))
 
 
 def test_a_long_call_is_trimmed_seldom_and_before_the_user_has_spoken(chat):

@@ -91,21 +91,6 @@ def test_mlx_matches_transformers(random_model, tmp_path):
 
 
 @slow
-def test_a_gpu_that_fails_falls_back_aloud_unless_it_was_asked_for(random_model, monkeypatch, caplog):
-    import torch
-
-    if torch.cuda.is_available():
-        pytest.skip("needs a machine where CUDA fails")
-    folder, _ = random_model("qwen3")
-    with pytest.raises(S2SError, match="on cuda"):
-        TransformersLLM(folder, device="cuda")
-    answers = iter([True])
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: next(answers, False))
-    llm = TransformersLLM(folder, threads=1)
-    assert "falls back to the CPU" in caplog.text and llm._caches._network._model.dtype == torch.float32
-
-
-@slow
 @pytest.mark.parametrize("handler", [LocalLLM, TransformersLLM])
 def test_a_real_model_answers_from_the_history(handler):
     if handler is TransformersLLM:

@@ -105,8 +105,15 @@ def test_limits_and_usage(make):
     assert len(written(run(llm, conversation("Hi")))) == 5
     *texts, usage = run(llm, conversation("Hi"), max_tokens=3)
     assert len(texts) == 3 and usage == Usage(39, 3, incomplete=True)
-    usage = run(make(Hashing(), context=128), conversation("x" * 500), max_tokens=999)[-1]
+    usage = run(make(Hashing(), context=128), conversation("x" * 80), max_tokens=999)[-1]
     assert usage.input_tokens + usage.output_tokens == 128
+
+
+def test_only_a_reply_that_a_limit_cut_is_incomplete(make):
+    llm = make(network := Hashing())
+    assert run(llm, conversation("Hi"))[-1] == Usage(39, 5, incomplete=True)  # the handler's own limit
+    network.on_step = lambda: END
+    assert run(llm, conversation("Hi")) == [Usage(39, 0, incomplete=False)]
 
 
 def test_a_reply_that_loops_is_ended(make):

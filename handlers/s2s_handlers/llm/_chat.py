@@ -14,12 +14,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from s2s import Message, Prompt, S2SError, Tool, ToolCall
+from s2s import Failure, Message, Prompt, S2SError, Tool, ToolCall, TooLong
 from s2s_handlers._hub import read_json
 from s2s_handlers.llm._tool_calls import BARE, CALL, END_CALL, END_THINK, TAGGED, THINK, Form
 from s2s_handlers.llm._wire import message_fields, tool_fields
 
 _UNSAID = "\ue000unsaid\ue000"  # stands for the user's next words
+_CUT = " [cut]"
+_SHORTEST_CUT = 16  # tokens; cutting a shorter message gains nothing
 
 
 class Chat:
@@ -78,7 +80,10 @@ class Chat:
         return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def _fit(self, prompt: Prompt, reserved: int = 0) -> list[Message]:
-        """Keep the instructions, the present exchange, and the newest history that there is room for."""
+        """Keep the system messages, the whole question, and the newest history that there is room for.
+
+        A call sizes its history to the LLM, so this seldom has to leave anything out.
+        """
         messages = list(prompt.messages) or [Message("user", "")]
         first = 1 if messages[0].role == "system" and len(messages) > 1 else 0
         last = max((i for i, m in enumerate(messages) if m.role == "user"), default=first)
@@ -88,27 +93,40 @@ class Chat:
             return self._room - len(self._encode(self._render([*instructions, *turns], prompt.tools)))
 
         def size(message: Message) -> int:
-            return len(self._encode(self._defuse(message.text + "".join(map(repr, message.tool_calls))))) + 8
+            return self.count_tokens(message.text + "".join(map(repr, message.tool_calls))) + 8
 
-        def from_a_question(turns: list[Message]) -> list[Message]:
-            return list(itertools.dropwhile(lambda m: m.role != "user", turns))
+        def forget(count: int) -> None:
+            """Leave out at least so many of the oldest messages, up to a question."""
+            while count < len(history) and history[count].role != "user":
+                count += 1
+            instructions.extend(m for m in history[:count] if m.role == "system")
+            del history[:count]
 
-        # History goes in large steps, whatever was said last, so that the cache seldom has to start over.
         room = max(spare(Message("user", "")), 2)
+        # History goes in large steps, whatever was said last, so that the cache seldom has to start over.
         starts = list(itertools.accumulate(map(size, history), initial=0))
         excess, step = starts[-1] - room * 7 // 8, room // 2
         if (cut := -(-excess // step) * step) > 0:
-            history = from_a_question([m for m, start in zip(history, starts, strict=False) if start >= cut])
+            forget(sum(start < cut for start in starts))
         while (missing := reserved - spare(*history, *present)) > 0:
-            longest = max(present, key=lambda m: len(m.text))
-            if history:
-                history = from_a_question(history[len(history) // 2 or 1 :])
-            elif room < 16 or not longest.text:
-                raise S2SError("The instructions and tools fill the model's context. Raise llm.context.")
-            else:  # a question's point tends to come last, and a result's first
-                tokens, extra = self._encode(self._defuse(longest.text)), missing + 4
-                kept = self._tokenizer.decode(tokens[extra:] if longest.role == "user" else tokens[:-extra])
-                present[present.index(longest)] = replace(longest, text=kept)
+            # Tool results may take half of the room from the history. The user's words are never cut.
+            answers = [m for m in present if m.role in ("tool", "assistant")]
+            longest = max(answers, key=lambda m: self.count_tokens(m.text), default=Message("tool", ""))
+            tokens = self._encode(self._defuse(longest.text))
+            surplus = min(missing, sum(map(size, answers)) - room // 2) if history else missing
+            if surplus > 0 and len(tokens) > _SHORTEST_CUT:
+                most = min(surplus, len(tokens) // 2) + self.count_tokens(
+                    _CUT
+                )  # so that results share the cut
+                kept = self._tokenizer.decode(tokens[:-most]).rstrip("\ufffd")
+                present[present.index(longest)] = replace(longest, text=kept + _CUT)
+            elif history:
+                forget(len(history) // 2 or 1)
+            elif spare(Message("user", "")) < 16 or present[0].role != "user":
+                detail = "The instructions and tools fill the model's context. Raise llm.context."
+                raise Failure("its instructions and tools fill the model's context", detail)
+            else:
+                raise TooLong(f"The question is {missing} tokens too long for the model. Raise llm.context.")
         return [*instructions, *history, *present]
 
     def _defuse(self, text: str) -> str:

@@ -83,7 +83,7 @@ class Conversation(Section):
     follow_up: float = Field(Rules.follow_up, ge=0, le=3600)
     wake_turns: int = Field(Rules.wake_turns, ge=0, le=1000)
     language: Annotated[str, Field(pattern="^[a-z]{2,3}$")] | None = None
-    history_chars: int = Field(6000, ge=200)
+    history_chars: int | None = Field(None, ge=200)
     captions: bool | None = None
     live_text: bool = False
     interrupt: bool = Rules.interrupt
@@ -137,6 +137,7 @@ class Models(Section):
 class Config(Section):
     preset: str
     notes: list[str]  # why the preset was chosen, and what follows from it
+    templates: dict[tuple[str | int, ...], str] = {}  # values as written, where ${NAME} was filled in
     vad: Stage
     turn: Stage
     stt: Stage
@@ -158,4 +159,4 @@ class Config(Section):
         return (self.preset, self.stt.type) == ("cuda", "transformers") if asked is None else asked
 
 
-SECTIONS = tuple(name for name in Config.model_fields if name not in ("preset", "notes"))
+SECTIONS = tuple(name for name in Config.model_fields if name not in ("preset", "notes", "templates"))

@@ -1,0 +1,88 @@
+"""Checks of what a program hands to a call, made before it can reach the call's thread."""
+
+import inspect
+from numbers import Integral, Real
+from typing import Any, get_args
+
+import numpy as np
+
+from s2s.errors import Refused, S2SError, SettingError
+from s2s.messages import Audio, Message, Role, Settings, Tool, ToolCall
+from s2s.stages import Stages
+
+_RATES = range(1000, 384_001)
+_SLOWEST, _FASTEST = 0.25, 4.0
+
+
+def check_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise Refused("bad_value", f"{name} must be a string, not {type(value).__name__}.")
+
+
+def check_message(message: Message) -> None:
+    if message.role not in get_args(Role):
+        raise Refused("bad_value", f"role must be one of: {', '.join(get_args(Role))}.")
+    check_text("text", message.text)
+    if not _all_are(ToolCall, message.tool_calls):
+        raise Refused("bad_value", "tool_calls must be a tuple of s2s.ToolCall.")
+
+
+def check_settings(settings: Settings, stages: Stages) -> None:
+    """Raise `SettingError` for a field of the wrong kind, or one that a handler cannot honour."""
+    if not isinstance(settings, Settings):
+        raise SettingError("settings", f"settings must be an s2s.Settings, not {type(settings).__name__}.")
+    for field in ("instructions", "tool_choice", "language", "last_language", "voice", "style"):
+        value, optional = getattr(settings, field), getattr(Settings, field) is None
+        if not isinstance(value, str) and not (optional and value is None):
+            raise SettingError(field, f"{field} must be a string, not {type(value).__name__}.")
+    limit, speed = settings.max_tokens, settings.speed
+    if limit is not None and not (isinstance(limit, Integral) and limit > 0):
+        raise SettingError("max_tokens", "max_tokens must be a whole number above 0, or None.")
+    if not (isinstance(speed, Real) and _SLOWEST <= speed <= _FASTEST):
+        raise SettingError("speed", f"speed must be a number from {_SLOWEST:g} to {_FASTEST:g}.")
+    if not _all_are(Tool, settings.tools):
+        raise SettingError("tools", "tools must be a tuple of s2s.Tool.")
+    if settings.live_text and not stages.tts.takes_live_text:
+        raise SettingError("live_text", "This TTS needs whole clauses.")
+    stages.check(settings)
+    if settings.tools and not stages.llm.calls_tools:
+        raise SettingError("tools", "This LLM cannot call tools.")
+
+
+def check_listener(listener: Any) -> None:
+    if not callable(listener):
+        raise S2SError(f"A listener must be a function, not {type(listener).__name__}.")
+    if inspect.iscoroutinefunction(listener) or inspect.iscoroutinefunction(type(listener).__call__):
+        raise S2SError(
+            "A listener runs on the call's thread, so it cannot be `async def`. "
+            "Use a plain function that calls asyncio.run_coroutine_threadsafe(coroutine, loop)."
+        )
+
+
+def check_rate(name: str, rate: Any) -> None:
+    if not isinstance(rate, Real) or rate % 1 or int(float(rate)) not in _RATES:
+        raise S2SError(f"{name} must be in whole Hz, from {_RATES[0]:,} to {_RATES[-1]:,}.")
+
+
+def microphone_audio(audio: Audio) -> Audio:
+    """As mono float32. It is a copy, since sound libraries reuse their buffers."""
+    if not isinstance(audio, Audio) or isinstance(audio.samples, bytes | bytearray):
+        raise S2SError(
+            "hear() takes an s2s.Audio that holds an array. "
+            'For 16-bit PCM bytes, pass Audio(numpy.frombuffer(data, "<i2"), rate).'
+        )
+    check_rate("Audio.rate", audio.rate)
+    samples = np.asarray(audio.samples)
+    if samples.ndim != 1 and samples.shape[1:] != (1,):
+        raise S2SError(f"Audio.samples must be mono, and not of shape {samples.shape}.")
+    if samples.dtype.kind == "f":
+        samples = samples.astype(np.float32)
+    elif samples.dtype.kind == "i" and samples.dtype.itemsize in (2, 4):
+        samples = samples.astype(np.float32) / np.float32(2 ** (8 * samples.dtype.itemsize - 1))
+    else:
+        raise S2SError(f"Audio.samples must be floats in [-1, 1], int16 or int32, and not {samples.dtype}.")
+    return Audio(samples.ravel(), int(audio.rate))
+
+
+def _all_are(kind: type, values: object) -> bool:
+    return isinstance(values, tuple | list) and all(isinstance(value, kind) for value in values)
