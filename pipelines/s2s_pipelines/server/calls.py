@@ -2,12 +2,11 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from aiortc import RTCIceServer
-from aiortc.rtcicetransport import parse_stun_turn_uri
 from fastapi import APIRouter, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from starlette.datastructures import UploadFile
 from starlette.requests import HTTPConnection
@@ -17,16 +16,18 @@ from s2s import S2SError
 from s2s.transports.realtime.announcer import encode_error, new_id
 from s2s.transports.realtime.intake import slack_for
 from s2s.transports.realtime.requests import Refusal, read_json, validate
-from s2s.transports.realtime.session import Peer, Session
+from s2s.transports.realtime.session import Connect, Peer, Session
 from s2s.transports.realtime.setup import Setup
-from s2s.transports.webrtc import WebRTCCall
 from s2s.transports.websocket import WebSocketCall
 from s2s_pipelines.config import Config
 from s2s_pipelines.server.access import STOPPING, refusal
 from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest
 from s2s_pipelines.server.models import Models
 
-_STATUS = {"models_loading": 503, "server_stopping": 503, "server_full": 429}
+if TYPE_CHECKING:
+    from s2s.transports.webrtc import WebRTCCall
+
+_STATUS = {"models_loading": 503, "server_stopping": 503, "server_full": 429, "no_webrtc": 501}
 _TRY_AGAIN_LATER = 1013
 
 
@@ -63,7 +64,7 @@ def _admit(models: Models, client: HTTPConnection, changes: dict[str, Any] | Non
 
 def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     config = models.config
-    ice_servers = _ice_servers(config)
+    answer_webrtc = _webrtc(config)
     running: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
 
     @asynccontextmanager
@@ -93,7 +94,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     async def over_webrtc(request: Request) -> Response:
         try:
             offer, changes = await _read_offer(request)
-            call = WebRTCCall(functools.partial(_admit, models, request, changes), ice_servers)
+            call = answer_webrtc(functools.partial(_admit, models, request, changes))
             answer = await call.answer(offer)
         except Refusal as error:
             return refusal(_STATUS.get(error.code, 400), error.code, str(error), error.param)
@@ -127,8 +128,20 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     return router
 
 
-def _ice_servers(config: Config) -> list[RTCIceServer]:
-    """Checked now, because aiortc would find a slip only during a call."""
+def _no_webrtc(connect: Connect) -> NoReturn:
+    raise Refusal("no_webrtc", "WebRTC needs aiortc and PyAV, which this server lacks. Use a WebSocket.")
+
+
+def _webrtc(config: Config) -> Callable[[Connect], "WebRTCCall"]:
+    """What makes a WebRTC call. It is imported now, as a later import would stall the calls in progress."""
+    if not all(map(find_spec, ("aiortc", "av"))):
+        return _no_webrtc
+    from aiortc import RTCIceServer
+    from aiortc.rtcicetransport import parse_stun_turn_uri
+
+    from s2s.transports.webrtc import WebRTCCall
+
+    # aiortc would find an invalid address only during a call.
     for url in (url for server in config.server.ice_servers for url in server.urls):
         try:
             parse_stun_turn_uri(url)
@@ -136,7 +149,8 @@ def _ice_servers(config: Config) -> list[RTCIceServer]:
             raise S2SError(
                 f"server.ice_servers: {url!r} is not like stun:HOST:PORT or turn:HOST:PORT."
             ) from None
-    return [RTCIceServer(**server.model_dump()) for server in config.server.ice_servers]
+    ice_servers = [RTCIceServer(**server.model_dump()) for server in config.server.ice_servers]
+    return functools.partial(WebRTCCall, ice_servers=ice_servers)
 
 
 async def _messages(socket: WebSocket) -> AsyncIterator[str | bytes]:

@@ -9,7 +9,7 @@ from s2s_pipelines.assistant import Assistant, load_stage
 from s2s_pipelines.config import Config
 from s2s_pipelines.metrics import Metrics
 
-if TYPE_CHECKING:  # it imports PyAV, which a server of speech alone can do without
+if TYPE_CHECKING:  # WebRTC imports aiortc and PyAV, which a server can do without
     from s2s.transports.realtime.session import Session
     from s2s.transports.webrtc import WebRTCCall
 

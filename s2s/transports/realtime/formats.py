@@ -1,17 +1,22 @@
 """A WebSocket's audio: 16-bit PCM at 24 kHz, or a telephone's G.711 at 8 kHz."""
 
-from typing import Annotated, Any, Literal, cast
+import functools
+import math
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import av
-import av.filter
 import numpy as np
 from pydantic import Field
 
-from s2s.audio import LISTENING_RATE, silence, to_pcm16
+from s2s.audio import LISTENING_RATE, from_pcm16, silence, to_pcm16
 from s2s.messages import Audio, Samples
 from s2s.transports.realtime.requests import Fields
 
+if TYPE_CHECKING:  # only G.711 and WebRTC need it
+    import av
+
 RATE = 24_000  # of `audio/pcm`, and of the speaker that every transport pulls from
+_ZERO_CROSSINGS = 16  # on each side of the resampler's sinc
 
 
 class Pcm(Fields):
@@ -35,9 +40,13 @@ class G711(Fields):
         return size / self.rate
 
     def decode(self, data: bytes) -> bytes:
+        import av
+
         return b"".join(map(pcm16_of, self.codec("r").decode(av.Packet(data)))) if data else b""
 
     def codec(self, mode: Literal["r", "w"]) -> Any:
+        import av
+
         codec: Any = av.CodecContext.create("pcm_mulaw" if self.type == "audio/pcmu" else "pcm_alaw", mode)
         codec.sample_rate, codec.layout, codec.format = self.rate, "mono", "s16"
         return codec
@@ -46,34 +55,40 @@ class G711(Fields):
 Format = Annotated[Pcm | G711, Field(discriminator="type")]
 
 
-def pcm16_of(frame: av.AudioFrame) -> bytes:
+def pcm16_of(frame: "av.AudioFrame") -> bytes:
     return bytes(memoryview(frame.planes[0])[: 2 * frame.samples])
 
 
+@functools.cache
+def _filter_taps(inputs: int, outputs: int) -> Samples:
+    """A windowed sinc, with a column for each of the `outputs` samples that `inputs` samples become."""
+    scale = min(1, outputs / inputs)
+    reach = math.ceil(_ZERO_CROSSINGS / scale)
+    distances = np.arange(-reach, reach + inputs)[:, None] - np.arange(outputs) * inputs / outputs
+    window = np.i0(8 * np.sqrt(np.clip(1 - (distances / reach) ** 2, 0, 1)))  # Kaiser's
+    taps = np.sinc(0.95 * scale * distances) * window * (np.abs(distances) <= reach)
+    return (taps / taps.sum(axis=0)).astype(np.float32)
+
+
 class _Converter:
-    """FFmpeg's resampler, which holds back 2 ms at most. `av.AudioResampler` would start threads."""
+    """A resampler that holds back 2 ms at most, for rates in a simple ratio."""
 
-    def __init__(self, source_rate: int, format: str, rate: int) -> None:
+    def __init__(self, source_rate: int, rate: int) -> None:
         self.source_rate = source_rate
-        self._graph: Any = av.filter.Graph()
-        self._graph.threads = 1
-        source = f"sample_rate={source_rate}:sample_fmt=s16:channel_layout=mono"
-        self._source, self._sink = self._graph.add("abuffer", source), self._graph.add("abuffersink")
-        target = self._graph.add("aformat", f"sample_fmts={format}:sample_rates={rate}:channel_layouts=mono")
-        self._graph.link_nodes(self._source, target, self._sink).configure()
+        self._step, outputs = Fraction(source_rate, rate).as_integer_ratio()
+        self._taps = _filter_taps(self._step, outputs)
+        self._reach = (len(self._taps) - self._step) // 2
+        self._held = silence(self._reach)
 
-    def convert(self, pcm16: bytes | None) -> av.AudioFrame | None:
-        """None ends the stream, and gives its last samples."""
-        frame = None
-        if pcm16 is not None:
-            frame = av.AudioFrame("s16", "mono", len(pcm16) // 2)
-            frame.planes[0].update(pcm16)
-            frame.sample_rate = self.source_rate
-        self._source.push(frame)
-        try:
-            return cast(av.AudioFrame, self._sink.pull())
-        except (BlockingIOError, EOFError):
-            return None
+    def convert(self, samples: Samples) -> Samples:
+        held = np.concatenate([self._held, samples])
+        count = max(0, (len(held) - 2 * self._reach) // self._step)
+        self._held = held[count * self._step :]
+        windows = np.ndarray((count, len(self._taps)), np.float32, held, strides=(4 * self._step, 4))
+        return np.einsum("wt,to->ow", windows, self._taps).T.ravel()  # `@` could wake BLAS's threads
+
+    def flush(self) -> Samples:
+        return self.convert(silence(self._reach + self._step - 1))
 
 
 class Narrower:
@@ -85,10 +100,8 @@ class Narrower:
 
     def convert(self, pcm16: bytes, rate: int) -> Audio:
         if self._converter is None or self._converter.source_rate != rate:
-            self._converter = _Converter(rate, "flt", LISTENING_RATE)
-        if (made := self._converter.convert(pcm16)) is None:
-            return Audio(silence(0), LISTENING_RATE)
-        return Audio(np.frombuffer(bytearray(made.planes[0]), np.float32, made.samples), LISTENING_RATE)
+            self._converter = _Converter(rate, LISTENING_RATE)
+        return Audio(self._converter.convert(from_pcm16(pcm16)), LISTENING_RATE)
 
 
 class Encoder:
@@ -96,17 +109,20 @@ class Encoder:
 
     def __init__(self, format: Format) -> None:
         self._codec = format.codec("w") if isinstance(format, G711) else None
-        self._converter: _Converter | None = None
+        self._converter = _Converter(RATE, format.rate)
 
     def encode(self, samples: Samples) -> bytes:
-        pcm = to_pcm16(samples)
-        if self._codec is None:
-            return pcm
-        self._converter = self._converter or _Converter(RATE, "s16", self._codec.sample_rate)
-        return self._companded(self._converter.convert(pcm))
+        return self._companded(self._converter.convert(samples)) if self._codec else to_pcm16(samples)
 
     def flush(self) -> bytes:
-        return self._companded(self._converter.convert(None)) if self._converter else b""
+        return self._companded(self._converter.flush()) if self._codec else b""
 
-    def _companded(self, frame: av.AudioFrame | None) -> bytes:
-        return b"".join(map(bytes, self._codec.encode(frame))) if self._codec and frame else b""
+    def _companded(self, samples: Samples) -> bytes:
+        import av
+
+        if not (self._codec and len(samples)):
+            return b""
+        frame = av.AudioFrame("s16", "mono", len(samples))
+        frame.planes[0].update(to_pcm16(samples))
+        frame.sample_rate = self._codec.sample_rate
+        return b"".join(map(bytes, self._codec.encode(frame)))
