@@ -20,7 +20,7 @@ from s2s.messages import Samples
 RATE = 24_000
 FRAME = RATE // 50
 STEP = RATE // 100  # levels are taken every 10 ms
-_AUDIBLE = 10 ** (-45 / 20)
+AUDIBLE = 10 ** (-45 / 20)
 
 
 def levels(samples: Samples) -> Samples:
@@ -79,7 +79,7 @@ class Caller:
     def sounds(self, start: float, end: float | None = None) -> NDArray[np.float64]:
         """The moments, 10 ms apart, at which the speaker was audible."""
         first = max(0, round(start * RATE))
-        audible = levels(self.heard[first : round((end or self.now) * RATE)]) > _AUDIBLE
+        audible = levels(self.heard[first : round((end or self.now) * RATE)]) > AUDIBLE
         return (first + np.flatnonzero(audible) * STEP) / RATE
 
     async def run_microphone(self) -> None:

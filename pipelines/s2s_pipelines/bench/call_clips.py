@@ -2,13 +2,14 @@
 
 import csv
 import re
+import wave
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from s2s import S2SError
-from s2s.audio import resample
+from s2s import Audio, S2SError
+from s2s.audio import from_pcm16, resample
 from s2s.messages import Samples
 from s2s.text import decode_text
 from s2s.transports.files import read_audio
@@ -43,6 +44,25 @@ def read_set(folder: Path, name: str, label: str | None = None) -> list[Clip]:
     if not rows:
         raise S2SError(f"{manifest} lists no `file`" + (f" whose `label` is {label}." if label else "."))
     return [Clip(resample(read_audio(manifest.parent / row["file"]), RATE).samples, row) for row in rows]
+
+
+def read_wavs(path: Path) -> list[Clip]:
+    """One mono 16-bit WAV file, or a folder's. It needs no PyAV, which a bare GPU machine may lack."""
+    clips = []
+    for file in sorted(path.glob("*.[wW][aA][vV]")) if path.is_dir() else [path]:
+        try:
+            with wave.open(str(file)) as wav:
+                if (wav.getnchannels(), wav.getsampwidth()) != (1, 2):
+                    raise wave.Error("it has another format")
+                audio = Audio(from_pcm16(wav.readframes(wav.getnframes())), wav.getframerate())
+        except (OSError, EOFError, ValueError, wave.Error) as error:
+            raise S2SError(f"Cannot read {file} as a mono 16-bit WAV file: {error}") from None
+        if not 0.1 <= audio.seconds <= 10:
+            raise S2SError(f"{file} lasts {audio.seconds:.1f} s, and a question may take 0.1 to 10.")
+        clips.append(Clip(resample(audio, RATE).samples, {"file": file.name}))
+    if not clips:
+        raise S2SError(f"{path} holds no .wav file.")
+    return clips
 
 
 def words(text: str) -> list[str]:

@@ -6,8 +6,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +29,8 @@ class ChildServer:
 
 
 @contextmanager
-def child_server(config: Config, *flags: str) -> Iterator[ChildServer]:
-    """`s2s serve` on a free loopback port, once it is ready."""
+def child_server(config: Config, *flags: str, quiet: bool = False) -> Iterator[ChildServer]:
+    """`s2s serve` on a free loopback port, once it is ready. If `quiet`, it logs no line for each reply."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     key = secrets.token_hex()
@@ -38,8 +39,12 @@ def child_server(config: Config, *flags: str) -> Iterator[ChildServer]:
         file.write_text(as_yaml(config, secrets=True), encoding="utf-8")
         serve = ["serve", *flags, "--config", str(file), "--host", "127.0.0.1", "--port", str(port)]
         child = subprocess.Popen(
-            [sys.executable, "-m", "s2s_pipelines", *serve], env={**os.environ, "S2S_API_KEY": key}
+            [sys.executable, "-m", "s2s_pipelines", *serve],
+            env={**os.environ, "S2S_API_KEY": key},
+            stderr=subprocess.PIPE if quiet else None,
         )
+        if child.stderr:
+            threading.Thread(target=_pass_on_log, args=[child.stderr], daemon=True).start()
         try:
             _await_ready(child, f"http://127.0.0.1:{port}/ready")
             yield ChildServer(f"127.0.0.1:{port}", key, child.pid)
@@ -48,6 +53,12 @@ def child_server(config: Config, *flags: str) -> Iterator[ChildServer]:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(10)
             child.kill()
+
+
+def _pass_on_log(lines: Iterable[bytes]) -> None:
+    for line in lines:
+        if b" outcome=" not in line:
+            print(line.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
 
 def _await_ready(child: "subprocess.Popen[bytes]", url: str) -> None:

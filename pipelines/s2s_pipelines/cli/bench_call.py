@@ -1,9 +1,11 @@
 """`s2s bench call`."""
 
 import asyncio
+import functools
 import json
 import logging
 import os
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from enum import StrEnum
@@ -36,14 +38,38 @@ _STAND_INS = {Stages.fixed: ("stt", "llm", "tts"), Stages.mixed: ("llm", "tts"),
 _TIMED = ["delay", "barge-in"]
 _HEARD = [*_TIMED, "mid-pauses", "end-prompts", "over-reply", "noise", "short-words", "words"]
 _TRIALS = {Stages.fixed: _TIMED, Stages.mixed: _HEARD, Stages.real: [*_HEARD, "history"]}
+_TRIALS_PANEL, _LOAD_PANEL = "One caller's trials", "Many callers"
+_Load = functools.partial(typer.Option, rich_help_panel=_LOAD_PANEL)
+_Trial = functools.partial(typer.Option, rich_help_panel=_TRIALS_PANEL)
 
 
 @with_config
 def call(
     config: Config,
-    audio: Annotated[Path, typer.Option(help="The folder of labelled recordings; see docs/performance.md.")],
-    url: Annotated[
-        str | None, typer.Option(help="Call this Realtime WebSocket, and start no server.")
+    audio: Annotated[
+        Path | None, _Trial(help="The folder of labelled recordings; see docs/performance.md.")
+    ] = None,
+    only: Annotated[list[str] | None, _Trial(metavar="TRIAL", help="Run just this; repeatable.")] = None,
+    turns: Annotated[int, _Trial(min=1, max=1000, help="Of the call that measures delay.")] = 24,
+    clips: Annotated[int | None, _Trial(min=1, help="Use only this many of each set.")] = None,
+    callers: Annotated[
+        str | None, _Load(help="How many call at once, as in 1,8,32:120 (32 for 120 s).")
+    ] = None,
+    seconds: Annotated[float, _Load(help="How long each count is measured.")] = 60,
+    questions: Annotated[
+        Path | None, _Load(help="What they ask: a WAV file, or a folder of them.", show_default="by Piper")
+    ] = None,
+    unselected: Annotated[
+        Path | None, _Load(help="Take every fourth question from here, and report those apart.")
+    ] = None,
+    admission: Annotated[
+        bool, _Load("--admission", help="Keep the default server.max_calls, which is otherwise lifted.")
+    ] = False,
+    random: Annotated[
+        bool, typer.Option("--random", help="Give the config's STT, LLM and TTS random weights of true size.")
+    ] = False,
+    weights: Annotated[
+        Path | None, typer.Option(help="Keep the random weights in this folder, for the next run.")
     ] = None,
     stages: Annotated[
         Stages,
@@ -51,45 +77,96 @@ def call(
             help="fixed: STT, LLM and TTS take a set time; mixed: a real STT, and the others take none."
         ),
     ] = Stages.real,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="TRIAL", help="Run just this; repeatable.")
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Only start the server, for any Realtime client to call.")
+    ] = False,
+    url: Annotated[
+        str | None, typer.Option(help="Call this Realtime WebSocket, and start no server.")
     ] = None,
-    turns: Annotated[int, typer.Option(min=1, max=1000, help="Of the call that measures delay.")] = 24,
-    clips: Annotated[int | None, typer.Option(min=1, help="Use only this many of each set.")] = None,
     json_file: Annotated[
         Path | None, typer.Option("--json", help="Save the figures and every row here.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(help="Save a timeline here: .png, .svg or .pdf.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Save a plot here: .png, .svg or .pdf.")] = None,
 ) -> None:
-    """Measure a conversation's timing, by playing recordings to a server in real time."""
+    """Measure a conversation's timing, for one caller or many, by calling a server in real time."""
+    from s2s_pipelines.bench.call_client import Target
+    from s2s_pipelines.bench.child_server import child_server
+    from s2s_pipelines.bench.random_config import with_random_models
+    from s2s_pipelines.cli import bench_load
+
+    if [audio is not None, callers is not None, serve].count(True) != 1:
+        raise S2SError("Give one of --audio (one caller's trials), --callers (a load) and --serve.")
+    if url and (serve or random):
+        raise S2SError("--url measures a server as it is, so it goes with neither --serve nor --random.")
+    names = only or _TRIALS[stages]
+    if audio:
+        _check_trials(names, stages, audio, plot)
+    _check_outputs(json_file, plot)
+    loads = bench_load.parse_loads(callers, seconds) if callers is not None else []
+    config = _with_stand_ins(config, stages, for_load=audio is None)
+    extras.require(*([] if url else needed_extras(config)), *["torch"] * random, *["plot"] * bool(plot))
+    asked = bench_load.read_questions(config, questions, unselected) if loads else []
+    title = url or _describe(config) + (", with random weights" if random else "")
+    if not admission and "max_calls" not in config.server.model_fields_set:
+        lifted = config.server.model_copy(update={"max_calls": bench_load.MAX_CALLERS})
+        config = config.model_copy(update={"server": lifted})
+
+    with ExitStack() as stack:
+        if random:
+            folder = weights or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="s2s-bench-")))
+            config = with_random_models(config, folder)
+        if serve:
+            from s2s_pipelines.server.run import run
+
+            return run(config)
+        if url:
+            target = Target(url, os.environ.get("S2S_API_KEY"))
+        else:
+            server = stack.enter_context(child_server(config, quiet=bool(loads)))
+            target = Target(f"ws://{server.address}/v1/realtime?events=s2s", server.key)
+        if audio is None:
+            return bench_load.measure(target, loads, asked, title, json_file, plot)
+        from s2s_pipelines.bench.call import Trials
+
+        transcribe = _transcriber(config) if "history" in names else None
+        trials = Trials(target, audio, turns, clips, transcribe=transcribe)
+        results = {name: _run(trials, name) for name in names}
+    return _report(trials, results, stages, json_file, plot)
+
+
+def _with_stand_ins(config: Config, stages: Stages, for_load: bool) -> Config:
+    from s2s_pipelines.bench.load_script import REPLY_SECONDS
+    from s2s_pipelines.bench.stages import REPLY
+
+    fixed = [f"{name}.type=s2s_pipelines.bench.stages:Fixed{name.upper()}" for name in _STAND_INS[stages]]
+    if stages == Stages.mixed:  # so that the delay is the STT's or the wait's, and nothing hides a short wait
+        fixed += ["llm.delay_ms=0", "llm.token_ms=0", "tts.delay_ms=0"]
+    if fixed and for_load:
+        fixed += [f"tts.chars_per_second={len(REPLY) / REPLY_SECONDS}"]
+    stand_ins = load_config("cpu", fixed)
+    return config.model_copy(update={name: getattr(stand_ins, name) for name in _STAND_INS[stages]})
+
+
+def _describe(config: Config) -> str:
+    stages = (config.stt, config.llm, config.tts)
+    return ", ".join(
+        f"{Path(str(stage.options.get('model', ''))).name} ({stage.type.rpartition(':')[2]})".lstrip()
+        for stage in stages
+    )
+
+
+def _report(
+    trials: "Trials",
+    results: dict[str, list[dict[str, Any]]],
+    stages: Stages,
+    json_file: Path | None,
+    plot: Path | None,
+) -> None:
     from rich.console import Console
     from rich.table import Table
 
     from s2s_pipelines.bench import call_report
-    from s2s_pipelines.bench.call import Trials
-    from s2s_pipelines.bench.call_client import Target
-    from s2s_pipelines.bench.child_server import child_server
     from s2s_pipelines.bench.stages import FIRST_SOUND_MS
-
-    names = only or _TRIALS[stages]
-    _check(names, stages, audio, json_file, plot)
-    fixed = [f"{name}.type=s2s_pipelines.bench.stages:Fixed{name.upper()}" for name in _STAND_INS[stages]]
-    if stages == Stages.mixed:  # so that the delay is the STT's or the wait's, and nothing hides a short wait
-        fixed += ["llm.delay_ms=0", "llm.token_ms=0", "tts.delay_ms=0"]
-    stand_ins = load_config("cpu", fixed)
-    config = config.model_copy(update={name: getattr(stand_ins, name) for name in _STAND_INS[stages]})
-    extras.require(*([] if url else needed_extras(config)), *["plot"] * bool(plot))
-
-    with ExitStack() as stack:
-        if url:
-            target = Target(url, os.environ.get("S2S_API_KEY"))
-        else:
-            server = stack.enter_context(child_server(config))
-            target = Target(f"ws://{server.address}/v1/realtime?events=s2s", server.key)
-        trials = Trials(
-            target, audio, turns, clips, transcribe=_transcriber(config) if "history" in names else None
-        )
-        results = {name: _run(trials, name) for name in names}
 
     title = f"{stages} stages"
     figures = call_report.summarise(results, FIRST_SOUND_MS if stages == Stages.fixed else None)
@@ -103,15 +180,18 @@ def call(
         call_report.plot(plot, trials.timeline, results.get("delay", []), title)
 
 
-def _check(names: list[str], stages: Stages, audio: Path, json_file: Path | None, plot: Path | None) -> None:
+def _check_trials(names: list[str], stages: Stages, audio: Path, plot: Path | None) -> None:
     for name in set(names) - set(_TRIALS[stages]):
         raise S2SError(f"There is no trial {name!r} with {stages} stages. {nearest(name, _TRIALS[stages])}")
     if not audio.is_dir():
         raise S2SError(f"--audio: {audio} is not a folder.")
-    if plot and not (plot.suffix.lower() in (".png", ".svg", ".pdf") and set(names) & set(_TIMED)):
-        raise S2SError(
-            "--plot needs the delay or barge-in trial, and a name that ends in .png, .svg or .pdf."
-        )
+    if plot and not set(names) & set(_TIMED):
+        raise S2SError("--plot needs the delay or barge-in trial.")
+
+
+def _check_outputs(json_file: Path | None, plot: Path | None) -> None:
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise S2SError("--plot needs a name that ends in .png, .svg or .pdf.")
     for path in filter(None, (json_file, plot)):
         if path.is_dir() or not os.access(path.parent, os.W_OK):
             raise S2SError(f"Cannot write {path}.")

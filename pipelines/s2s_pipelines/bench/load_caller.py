@@ -1,0 +1,242 @@
+"""One caller of the load benchmark. It keeps no audio, so that a process can hold many.
+
+Times are on `time.monotonic`, which all processes of a machine share.
+"""
+
+import asyncio
+import base64
+import itertools
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from websockets import ConnectionClosed, WebSocketException
+from websockets.asyncio.client import ClientConnection, connect
+
+from s2s.audio import from_pcm16, silence, to_pcm16
+from s2s.messages import Samples
+from s2s_pipelines.bench.call_client import AUDIBLE, FRAME, RATE, Target
+from s2s_pipelines.bench.call_clips import Clip
+from s2s_pipelines.bench.load_script import INSTRUCTIONS
+
+FRAME_SECONDS = FRAME / RATE
+PAUSE = 0.5  # seconds from a reply's end to the next question
+PATIENCE = 14.0  # seconds from a question's end to its reply's first sound, after which it has failed
+INTERRUPT_AFTER = 1.0  # seconds of a reply
+UNSELECTED_EVERY = 4  # questions
+
+
+def _append(samples: Samples) -> str:
+    audio = base64.b64encode(to_pcm16(samples)).decode()
+    return json.dumps({"type": "input_audio_buffer.append", "audio": audio})
+
+
+_SILENT_FRAME = _append(silence(FRAME))
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    frames: list[str]  # as the events that carry them
+    voiced: tuple[float, float]
+    selected: bool
+
+    @classmethod
+    def of(cls, clip: Clip, selected: bool = True) -> Self:
+        frames = np.pad(clip.samples, (0, -len(clip.samples) % FRAME)).reshape(-1, FRAME)
+        return cls(clip.labels["file"], list(map(_append, frames)), clip.voiced, selected)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Questions that begin before `measure_until` are measured. Then each caller interrupts one reply,
+    and goes on asking until `end`, so that the load holds while the last measured replies play."""
+
+    target: Target
+    questions: Sequence[Question]
+    measure_until: float
+    end: float
+
+
+@dataclass
+class Turn:
+    clip: str
+    selected: bool
+    ms: float | None = None  # voice-to-voice; None if no reply came
+    status: str | None = None  # of the reply, once it is done
+    gaps: int = 0
+    gap_ms: float = 0.0
+    seconds: float = 0.0  # of audio
+    stages: dict[str, int] | None = None  # the server's own account of the delay
+    usage: dict[str, int] | None = None
+
+
+@dataclass
+class Outcome:
+    turns: list[Turn] = field(default_factory=list)
+    barge_in_ms: float | None = None
+    refused: bool = False
+    errors: list[str] = field(default_factory=list)
+    late_ms: float = 0.0  # the most by which its own microphone fell behind
+
+
+@dataclass
+class Playback:
+    """A reply, on a speaker that plays each chunk as soon as it can."""
+
+    turn: Turn
+    first_sound: float | None = None
+    last_sound: float = 0.0
+    dry_at: float = 0.0
+    dropped: bool = False
+
+    def play(self, samples: Samples, now: float) -> None:
+        if self.dry_at and now > self.dry_at and not self.dropped:
+            self.turn.gaps += 1
+            self.turn.gap_ms += (now - self.dry_at) * 1000
+        start = max(now, self.dry_at)
+        if len(audible := np.flatnonzero(np.abs(samples) > AUDIBLE)):
+            self.first_sound = self.first_sound or start + int(audible[0]) / RATE
+            self.last_sound = start + int(audible[-1] + 1) / RATE
+        self.dry_at = start + len(samples) / RATE
+        self.turn.seconds += len(samples) / RATE
+
+    def drop_unplayed(self, now: float) -> None:
+        """As the protocol asks of a client when the user speaks."""
+        self.dry_at, self.last_sound, self.dropped = min(self.dry_at, now), min(self.last_sound, now), True
+
+
+class LoadCaller:
+    def __init__(self, plan: Plan, number: int, history: Sequence[tuple[str, str]]) -> None:
+        self._plan, self._number, self._history = plan, number, history
+        self._outcome = Outcome()
+        self._unsent: Iterator[str] = iter(())  # the rest of the question
+        self._frame_start = 0.0  # of the microphone's next frame
+        self._speech_end = 0.0
+        self._awaited = self._playing = Playback(Turn("", False))
+        self._changed = asyncio.Event()
+
+    async def run(self, start: float) -> Outcome:
+        await asyncio.sleep(start - time.monotonic())
+        target = self._plan.target
+        headers = {"Authorization": f"Bearer {target.key}"} if target.key else {}
+        try:
+            async with (
+                connect(
+                    target.url,
+                    additional_headers=headers,
+                    compression=None,
+                    ping_interval=None,
+                    close_timeout=1,
+                ) as socket,
+                asyncio.TaskGroup() as group,
+            ):
+                tasks = [group.create_task(work(socket)) for work in (self._receive, self._send)]
+                tasks.append(group.create_task(self._converse()))
+                # The first to end is `_receive`, if the server hangs up.
+                await asyncio.wait(
+                    tasks, timeout=self._plan.end - time.monotonic(), return_when="FIRST_COMPLETED"
+                )
+                for task in tasks:
+                    task.cancel()
+        except* (OSError, WebSocketException) as errors:
+            if not self._outcome.refused:
+                self._outcome.errors.append(f"The call broke: {errors.exceptions[0]!r}")
+        if time.monotonic() < self._plan.end - 0.1:
+            self._playing.turn.status = self._playing.turn.status or "disconnected"
+        return self._outcome
+
+    async def _converse(self) -> None:
+        interrupted = False
+        for question in self._questions():
+            await asyncio.sleep(max(self._playing.dry_at - time.monotonic(), 0) + PAUSE)
+            measured = time.monotonic() < self._plan.measure_until
+            reply = await self._ask(question, measured)
+            if reply.first_sound and not measured and not interrupted:
+                interrupted, reply = True, await self._interrupt(reply, question)
+            await self._until(lambda: reply.turn.status or not reply.first_sound)  # noqa: B023
+
+    def _questions(self) -> Iterator[Question]:
+        selected = [question for question in self._plan.questions if question.selected]
+        unselected = [question for question in self._plan.questions if not question.selected] or selected
+        for index in itertools.count(self._number):
+            if (index + 1) % UNSELECTED_EVERY:
+                yield selected[(index - index // UNSELECTED_EVERY) % len(selected)]
+            else:
+                yield unselected[index // UNSELECTED_EVERY % len(unselected)]
+
+    async def _ask(self, question: Question, measured: bool) -> Playback:
+        """Returns when the reply is sounding, or has failed to."""
+        self._awaited = reply = Playback(Turn(question.name, question.selected))
+        self._unsent, self._speech_end = iter(question.frames), self._frame_start + question.voiced[1]
+        if measured:
+            self._outcome.turns.append(reply.turn)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._speech_end + PATIENCE - time.monotonic()):
+                await self._until(lambda: reply.first_sound or reply.turn.status == "failed")
+        if reply.first_sound:
+            reply.turn.ms = (reply.first_sound - self._speech_end) * 1000
+        return reply
+
+    async def _interrupt(self, reply: Playback, question: Question) -> Playback:
+        await asyncio.sleep(INTERRUPT_AFTER)
+        onset = self._frame_start + question.voiced[0]
+        try:
+            return await self._ask(question, measured=False)
+        finally:  # the benchmark may end first
+            if reply.turn.status and reply.last_sound > onset:  # a silent reply would flatter the figure
+                self._outcome.barge_in_ms = (reply.last_sound - onset) * 1000
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def _send(self, socket: ClientConnection) -> None:
+        with suppress(ConnectionClosed):
+            session = {"type": "realtime", "instructions": INSTRUCTIONS}
+            self._frame_start = time.monotonic()
+            await socket.send(json.dumps({"type": "session.update", "session": session}))
+            for role, text in self._history:
+                content = [{"type": "input_text" if role == "user" else "output_text", "text": text}]
+                item = {"type": "message", "role": role, "content": content}
+                await socket.send(json.dumps({"type": "conversation.item.create", "item": item}))
+            while True:
+                due = self._frame_start + FRAME_SECONDS  # a frame leaves when its last sample is in
+                await asyncio.sleep(due - time.monotonic())
+                self._outcome.late_ms = max(self._outcome.late_ms, (time.monotonic() - due) * 1000)
+                self._frame_start = due
+                await socket.send(next(self._unsent, _SILENT_FRAME))
+        await asyncio.Future()  # `_receive` has yet to read why
+
+    async def _receive(self, socket: ClientConnection) -> None:
+        async for message in socket:
+            self._handle(json.loads(message), time.monotonic())
+            self._changed.set()
+        self._outcome.errors.append("The server hung up.")
+
+    def _handle(self, event: dict[str, Any], now: float) -> None:
+        match event["type"]:
+            case "response.output_audio.delta" | "response.audio.delta":
+                self._playing.play(from_pcm16(base64.b64decode(event["delta"])), now)
+            case "response.created":
+                # One that begins in mid-question is not its answer: the rest of the question cancels it.
+                answers = now > self._speech_end and not self._awaited.first_sound
+                self._playing = self._awaited if answers else Playback(Turn("", False))
+                self._playing.turn.status, self._playing.dropped = None, False
+            case "response.done":
+                turn, usage = self._playing.turn, event["response"].get("usage") or {}
+                turn.status = event["response"]["status"]
+                turn.usage = {key: usage.get(key, 0) for key in ("input_tokens", "output_tokens")}
+            case "s2s.delays":
+                self._playing.turn.stages = event["delays"]
+            case "input_audio_buffer.speech_started":
+                self._playing.drop_unplayed(now)
+            case "error" if event["error"].get("code") == "server_full":
+                self._outcome.refused = True
+            case "error":
+                self._outcome.errors.append(event["error"]["message"])
