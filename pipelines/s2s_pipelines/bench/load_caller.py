@@ -94,6 +94,14 @@ class Playback:
     dry_at: float = 0.0
     dropped: bool = False
 
+    @property
+    def sounding(self) -> bool:
+        return self.first_sound is not None and not self.dropped
+
+    def restart(self) -> None:
+        self.first_sound, self.dry_at, self.dropped = None, 0.0, False
+        self.turn.status, self.turn.seconds = None, 0.0
+
     def play(self, samples: Samples, now: float) -> None:
         if self.dry_at and now > self.dry_at and not self.dropped:
             self.turn.gaps += 1
@@ -113,10 +121,10 @@ class Playback:
 class LoadCaller:
     def __init__(self, plan: Plan, number: int, history: Sequence[tuple[str, str]]) -> None:
         self._plan, self._number, self._history = plan, number, history
+        self._selected = [question for question in plan.questions if question.selected]
         self._outcome = Outcome()
         self._unsent: Iterator[str] = iter(())  # the rest of the question
         self._frame_start = 0.0  # of the microphone's next frame
-        self._speech_end = 0.0
         self._awaited = self._playing = Playback(Turn("", False))
         self._changed = asyncio.Event()
 
@@ -156,12 +164,12 @@ class LoadCaller:
             await asyncio.sleep(max(self._playing.dry_at - time.monotonic(), 0) + PAUSE)
             measured = time.monotonic() < self._plan.measure_until
             reply = await self._ask(question, measured)
-            if reply.first_sound and not measured and not interrupted:
-                interrupted, reply = True, await self._interrupt(reply, question)
-            await self._until(lambda: reply.turn.status or not reply.first_sound)  # noqa: B023
+            if reply.sounding and not measured and not interrupted:
+                interrupted, reply = True, await self._interrupt(reply)
+            await self._until(lambda: reply.turn.status or not reply.sounding)  # noqa: B023
 
     def _questions(self) -> Iterator[Question]:
-        selected = [question for question in self._plan.questions if question.selected]
+        selected = self._selected
         unselected = [question for question in self._plan.questions if not question.selected] or selected
         for index in itertools.count(self._number):
             if (index + 1) % UNSELECTED_EVERY:
@@ -172,17 +180,19 @@ class LoadCaller:
     async def _ask(self, question: Question, measured: bool) -> Playback:
         """Returns when the reply is sounding, or has failed to."""
         self._awaited = reply = Playback(Turn(question.name, question.selected))
-        self._unsent, self._speech_end = iter(question.frames), self._frame_start + question.voiced[1]
+        self._unsent, speech_end = iter(question.frames), self._frame_start + question.voiced[1]
         if measured:
             self._outcome.turns.append(reply.turn)
+        await asyncio.sleep(speech_end - time.monotonic())
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._speech_end + PATIENCE - time.monotonic()):
-                await self._until(lambda: reply.first_sound or reply.turn.status == "failed")
-        if reply.first_sound:
-            reply.turn.ms = (reply.first_sound - self._speech_end) * 1000
+            async with asyncio.timeout(PATIENCE):
+                await self._until(lambda: reply.sounding or reply.turn.status == "failed")
+        if reply.first_sound and reply.sounding:
+            reply.turn.ms = (reply.first_sound - speech_end) * 1000
         return reply
 
-    async def _interrupt(self, reply: Playback, question: Question) -> Playback:
+    async def _interrupt(self, reply: Playback) -> Playback:
+        question = self._selected[self._number % len(self._selected)]
         await asyncio.sleep(INTERRUPT_AFTER)
         onset = self._frame_start + question.voiced[0]
         try:
@@ -224,10 +234,10 @@ class LoadCaller:
             case "response.output_audio.delta" | "response.audio.delta":
                 self._playing.play(from_pcm16(base64.b64decode(event["delta"])), now)
             case "response.created":
-                # One that begins in mid-question is not its answer: the rest of the question cancels it.
-                answers = now > self._speech_end and not self._awaited.first_sound
+                # A reply may begin at a pause in the question. The rest cancels it, and another comes.
+                answers = not self._awaited.sounding
                 self._playing = self._awaited if answers else Playback(Turn("", False))
-                self._playing.turn.status, self._playing.dropped = None, False
+                self._playing.restart()
             case "response.done":
                 turn, usage = self._playing.turn, event["response"].get("usage") or {}
                 turn.status = event["response"]["status"]
