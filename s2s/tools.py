@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
+from s2s.credentials import redact
 from s2s.errors import S2SError
+from s2s.logs import describe
 from s2s.messages import Tool
 
 log = logging.getLogger(__name__)
 
 MAX_RESULT_CHARS = 4000
+_FAILED = "Error: the tool failed. It may have done part of its work."
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,28 @@ class ServerTool:
         def run() -> None:
             try:
                 outcome.put((self.run(arguments), False))
+            except S2SError as error:  # the one kind whose message is meant for the LLM
+                outcome.put((f"Error: {redact(str(error))}", True))
             except BaseException as error:
-                if not isinstance(error, S2SError):  # its message may hold what the user said
-                    log.warning("The tool %s raised %s", self.spec.name, type(error).__name__)
-                    log.debug("Its traceback", exc_info=True)
-                outcome.put((f"Error: {error}", True))
+                log.error("The tool %s failed: %s", self.spec.name, describe(error), exc_info=True)
+                outcome.put((_FAILED, True))
 
         def wait() -> None:
             try:
                 text, failed = outcome.get(timeout=self.timeout)
             except Empty:
+                log.warning("The tool %s gave no answer in %g s.", self.spec.name, self.timeout)
                 text, failed = f"Error: no answer in {self.timeout:g} s. It may or may not have worked.", True
-            on_result(text if len(text) <= MAX_RESULT_CHARS else f"{text[:MAX_RESULT_CHARS]} [cut]", failed)
+            on_result(self._fit(text), failed)
 
         for target in (run, wait):
             threading.Thread(target=target, name=f"s2s-tool-{self.spec.name}", daemon=True).start()
+
+    def _fit(self, result: str) -> str:
+        """The LLM must not take the start of a list for all of it."""
+        if len(result) <= MAX_RESULT_CHARS:
+            return result
+        part = f"the first {MAX_RESULT_CHARS:,} of {len(result):,} characters"
+        log.warning("The LLM gets only %s that the tool %s returned.", part, self.spec.name)
+        advice = "Ask the tool for less, or tell the user that you saw only a part."
+        return f"{result[:MAX_RESULT_CHARS]}\n[Cut: this is only {part}. {advice}]"

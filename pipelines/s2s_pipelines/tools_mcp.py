@@ -3,22 +3,29 @@
 import asyncio
 import json
 import logging
+import os
 import re
-import sys
+import threading
 from contextlib import AsyncExitStack, suppress
+from typing import TextIO
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import CallToolResult
+from mcp.types import INVALID_PARAMS, CallToolResult
 
 from s2s import S2SError, Tool
+from s2s.credentials import redact
+from s2s.errors import Failure
+from s2s.logs import describe
+from s2s.network import is_loopback
 from s2s_pipelines.config.registry import nearest
 from s2s_pipelines.config.schema import ConfigError, McpServer
 
 log = logging.getLogger(__name__)
 
 START_SECONDS = 60.0  # npx or uvx may have to download it
+_LONGEST_LINE = 2**16
 
 
 class Connection:
@@ -26,10 +33,12 @@ class Connection:
         self._name, self._server = name, server
         self._holder: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Client]
+        self._used = False  # it has been sent arguments, which hold users' words
 
     async def tools(self) -> dict[str, Tool]:
         """Those to offer, by the server's names for them."""
         key, offered, cursor = f"tools.mcp.{self._name}", {}, None
+        destructive = []
         try:
             async with asyncio.timeout(START_SECONDS):
                 client = await self._connect()
@@ -38,14 +47,25 @@ class Connection:
                     for tool in page.tools:
                         plain = re.sub(r"[^\w-]", "_", tool.name, flags=re.ASCII)[:64]  # all that LLMs allow
                         offered[tool.name] = Tool(plain, tool.description or "", tool.input_schema)
+                        if (
+                            (hints := tool.annotations)
+                            and hints.destructive_hint
+                            and not hints.read_only_hint
+                        ):
+                            destructive.append(tool.name)
                     if not (cursor := page.next_cursor):
                         break
         except Exception as error:
             raise S2SError(f"{key}: cannot reach the server: {_reason(error)}") from None
         only = self._server.only
-        for name in set(only or ()) - offered.keys():
+        if only is None:
+            if destructive:
+                advice = f"Name those that any caller may use in {key}.only."
+                log.warning("Not offered, as they are destructive: %s. %s", ", ".join(destructive), advice)
+            only = [name for name in offered if name not in destructive]
+        for name in set(only) - offered.keys():
             raise ConfigError(f"{key}.only: the server has no tool {name!r}. {nearest(name, offered)}")
-        return {name: tool for name, tool in offered.items() if only is None or name in only}
+        return {name: tool for name, tool in offered.items() if name in only}
 
     async def call(self, tool: str, arguments: str) -> str:
         try:
@@ -54,12 +74,15 @@ class Connection:
             values = None
         if not isinstance(values, dict):
             raise S2SError("the arguments must be a JSON object")
+        self._used = True
         try:
             result = await (await self._connect()).call_tool(tool, values)
         except Exception as error:
-            log.warning("The MCP server %s failed: %s", self._name, type(error).__name__)
-            raise S2SError(f"the tool's server failed: {_reason(error)}") from None
-        if result.is_error:
+            if isinstance(error, MCPError) and error.code == INVALID_PARAMS:  # the LLM can mend this
+                raise S2SError(str(error)) from None
+            log.error("The MCP server %s failed: %s", self._name, describe(_first(error)))
+            raise S2SError("the tool's server failed. It may or may not have worked.") from None
+        if result.is_error:  # by the protocol, this text is meant for the LLM
             raise S2SError(_text(result))
         return _text(result)
 
@@ -84,14 +107,19 @@ class Connection:
         try:
             async with AsyncExitStack() as stack:
                 if server.url:
-                    http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(10, read=None))
+                    http = httpx2.AsyncClient(
+                        headers=server.headers,
+                        timeout=httpx2.Timeout(10, read=None),
+                        # A transport of our own uses no proxy from the environment.
+                        transport=httpx2.AsyncHTTPTransport() if is_loopback(server.url) else None,
+                    )
                     await stack.enter_async_context(http)
                     transport = streamable_http_client(server.url, http_client=http)
                 else:
                     child = StdioServerParameters(
                         command=server.command or "", args=server.args, env=server.env
                     )
-                    transport = stdio_client(child, sys.__stderr__ or sys.stderr)
+                    transport = stdio_client(child, stack.enter_context(self._child_stderr()))
                 async with (
                     asyncio.timeout(START_SECONDS) as starting,
                     Client(transport, cache=None) as client,
@@ -103,14 +131,35 @@ class Connection:
             if not connected.done():
                 connected.set_exception(error)
 
+    def _child_stderr(self) -> TextIO:
+        """A pipe to our log, so that the rules on secrets and users' words hold for what the child writes."""
+        ours, theirs = os.pipe()
 
-def _reason(error: BaseException) -> str:
-    """Without the words of an HTTP error, which may hold the URL and a key in it."""
+        def relay() -> None:
+            last = ""
+            with os.fdopen(ours, errors="replace") as pipe:
+                while line := pipe.readline(_LONGEST_LINE):
+                    text = describe(Failure("", quote=line) if self._used else S2SError(line))
+                    if text and text != last:
+                        log.info("The MCP server %s wrote: %s", self._name, text)
+                        last = text
+
+        threading.Thread(target=relay, name="s2s-mcp-log", daemon=True).start()
+        return os.fdopen(theirs, "w")
+
+
+def _first(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def _reason(error: BaseException) -> str:
+    """Why it did not start. An HTTP error's words are left out, as they may hold the URL and a key in it."""
+    error = _first(error)
     if isinstance(error, TimeoutError):
         return f"no answer in {START_SECONDS:g} s"
-    return str(error) if isinstance(error, MCPError | OSError) else type(error).__name__
+    return redact(str(error)) if isinstance(error, MCPError | OSError) else type(error).__name__
 
 
 def _text(result: CallToolResult) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from s2s import S2SError
 from s2s_pipelines.config import ConfigError, as_yaml, load_config
 from tests.tools.rig import ask
 
@@ -130,7 +131,7 @@ def test_async_functions_share_a_loop_that_outlives_their_failures(make):
         """Note the loop."""
         loops.append(asyncio.get_running_loop())
         if then == "raise":
-            raise ValueError("no such room")
+            raise S2SError("no such room")
         if then == "exit":
             sys.exit(1)
 

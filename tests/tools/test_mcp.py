@@ -121,7 +121,7 @@ def test_a_remote_server_gives_errors_while_down_and_is_found_again(make, remote
         "Error: the tool"
     )
     remote.stop()
-    assert ask(assistant, ADD) == "Error: the tool's server failed: ConnectError"
+    assert ask(assistant, ADD).startswith("Error: the tool's server failed.")
     remote.start()
     assert ask(assistant, ADD) == "That makes 5."
     remote.stop()

@@ -1,5 +1,6 @@
 """From a typed Python function to a tool: its schema, and the check of a call's arguments."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable
@@ -28,8 +29,14 @@ class Function:
         for p in inspect.signature(function).parameters.values():
             if p.annotation is p.empty or p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
                 raise ValueError(f"{name}({p}): each argument must be named and have a type annotation")
+
+        @functools.wraps(function)
+        def collect(*args: Any, **kwargs: Any) -> Callable[[], Any]:
+            """pydantic calls what it validates. An error in the body must not pass for a bad argument."""
+            return functools.partial(function, *args, **kwargs)
+
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, function), config=_ARGUMENTS)
+            self._adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, collect), config=_ARGUMENTS)
             schema = self._adapter.json_schema()
         except (PydanticUserError, NameError) as error:
             raise ValueError(f"{name} takes what JSON cannot give: {str(error).split('. ')[0]}") from None
@@ -40,10 +47,11 @@ class Function:
 
     def __call__(self, arguments: str) -> Any:
         try:
-            return self._adapter.validate_json(arguments.strip() or "{}")
+            call = self._adapter.validate_json(arguments.strip() or "{}")
         except ValidationError as error:  # brief, so that the LLM can try again
             slips = [f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors()]
             raise S2SError("; ".join(slips)) from None
+        return call()
 
 
 def _find(source: str) -> Any:
