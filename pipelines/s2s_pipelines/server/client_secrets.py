@@ -1,14 +1,13 @@
-"""Short-lived keys for browsers. Each carries its own session, signed, so no server has to remember it."""
+"""Short-lived keys for browsers. Each carries its own session, encrypted, so no server has to keep it."""
 
 import base64
 import hashlib
-import hmac
-import secrets
 import time
 import zlib
 from collections.abc import Callable
 from typing import Any, Literal
 
+from cryptography.fernet import Fernet, InvalidToken
 from pydantic import Field
 
 from s2s.transports.realtime.requests import MAX_EVENT, Fields, Refusal
@@ -30,43 +29,40 @@ class SecretRequest(Fields):
 class Grant(Fields):
     expires_at: int
     session: dict[str, Any]
-    nonce: str
 
 
 class ClientSecrets:
     def __init__(self, key: str | None, clock: Callable[[], float] = time.time) -> None:
         # Slow to derive, since whoever holds a secret can try guesses at the key against it.
         salt = b"s2s client secrets"
-        self._key = hashlib.pbkdf2_hmac("sha256", key.encode(), salt, 100_000) if key else salt
+        derived = hashlib.pbkdf2_hmac("sha256", key.encode(), salt, 100_000) if key else bytes(32)
+        self._cipher = Fernet(base64.urlsafe_b64encode(derived))
         self._clock = clock
 
     def make(self, request: SecretRequest) -> tuple[str, int]:
         """The secret, and when it expires."""
         expires_at = int(self._clock()) + request.expires_after.seconds
-        grant = Grant(expires_at=expires_at, session=request.session, nonce=secrets.token_hex(8))
-        body = base64.urlsafe_b64encode(zlib.compress(grant.model_dump_json().encode(), 9)).decode()
-        secret = self._signed(body.rstrip("="))
+        grant = Grant(expires_at=expires_at, session=request.session)
+        token = self._cipher.encrypt(zlib.compress(grant.model_dump_json().encode(), 9))
+        secret = _PREFIX + token.decode().rstrip("=")  # a WebSocket subprotocol may not hold "="
         if len(secret) > MAX_CHARS:
             message = (
                 f"This session makes a secret of {len(secret):,} characters; a header takes {MAX_CHARS:,}. "
-                "Send its instructions or tools in a session.update."
+                "Put long instructions in conversation.instructions, and send tools in a session.update."
             )
             raise Refusal("invalid_value", message, "session")
         return secret, expires_at
 
     def read(self, secret: str) -> dict[str, Any] | None:
         """Its session, or None if it is not one of ours. One that has expired is refused."""
-        body = secret.removeprefix(_PREFIX).partition(".")[0]
-        if len(secret) > MAX_CHARS or not hmac.compare_digest(secret.encode(), self._signed(body).encode()):
+        if len(secret) > MAX_CHARS or not secret.startswith(_PREFIX):
             return None
-        try:  # a server without a key signs with a known one
-            packed = base64.urlsafe_b64decode(body + "==")
+        token = secret.removeprefix(_PREFIX)
+        try:  # a server without a key uses a known one, so what is inside may be anything
+            packed = self._cipher.decrypt(token + "=" * (-len(token) % 4))
             grant = Grant.model_validate_json(zlib.decompressobj().decompress(packed, 2 * MAX_EVENT))
-        except (ValueError, zlib.error):
+        except (InvalidToken, ValueError, zlib.error):
             return None
         if self._clock() >= grant.expires_at:
             raise Refusal("invalid_api_key", "This client secret has expired. Ask for another.")
         return grant.session
-
-    def _signed(self, body: str) -> str:
-        return f"{_PREFIX}{body}.{hmac.digest(self._key, body.encode(), 'sha256')[:16].hex()}"
