@@ -17,6 +17,8 @@ USER s2s
 WORKDIR /data
 VOLUME /data
 EXPOSE 8765
-HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/health')"]
+# The server writes its address there, so the check follows --https, --port and the config.
+ENV S2S_URL_FILE=/tmp/s2s.url
+HEALTHCHECK CMD ["python", "/opt/s2s/deploy/health_check.py"]
 ENTRYPOINT ["s2s"]
 CMD ["serve", "--host", "0.0.0.0"]

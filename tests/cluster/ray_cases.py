@@ -22,7 +22,8 @@ from tests.fakes import fake_overrides
 from tests.web.clients import Server, of_type, typed, wait_until
 from tests.web.test_webrtc import CALLS, calling
 
-KEY = {"Authorization": "Bearer key"}
+SECRET = "a-key-that-is-long-enough"
+KEY = {"Authorization": f"Bearer {SECRET}"}
 MAX_CALLS = 6  # more than the five that Ray allows by default
 LINGER = 0.5  # Ray counts a request for a moment after its end
 SERVE = Path(sys.executable).with_name("serve")
@@ -37,7 +38,7 @@ def environment(tmp_path_factory):
     limits = [f"server.max_calls={MAX_CALLS}", "server.drain_seconds=120"]
     (home / "s2s.yaml").write_text(yaml.safe_dump(read_overrides(fake_overrides(*stages, *limits))))
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    return os.environ | quiet | {"HOME": str(home), "S2S_API_KEY": "key", "PYTHONPATH": str(Path.cwd())}
+    return os.environ | quiet | {"HOME": str(home), "S2S_API_KEY": SECRET, "PYTHONPATH": str(Path.cwd())}
 
 
 @pytest.fixture(scope="module")

@@ -102,9 +102,19 @@ def test_oversized_input_is_refused(brief):
         client.next()
 
 
-def test_listening_beyond_loopback_needs_a_key_or_the_opt_out():
-    with pytest.raises(S2SError, match=r"S2S_API_KEY.*allow_unauthenticated"):
-        listen("0.0.0.0", 0)
+@pytest.mark.parametrize(
+    ("key", "opt_out", "reason"),
+    [
+        (None, False, "S2S_API_KEY.*allow_unauthenticated"),
+        ("0123456789abcde", False, "under 16 characters"),
+        ("0123456789abcde", True, "under 16 characters"),
+        ("choose-a-long-secret", False, "an example"),
+    ],
+)
+def test_only_listening_beyond_loopback_needs_a_strong_key_or_the_opt_out(key, opt_out, reason):
+    with pytest.raises(S2SError, match=reason):
+        listen("0.0.0.0", 0, key, opt_out)
+    listen("127.0.0.1", 0, key, opt_out).close()
 
 
 def test_calls_are_refused_until_the_models_are_loaded(serve):

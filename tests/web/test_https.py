@@ -50,6 +50,13 @@ def test_ours_is_private_and_kept_until_it_is_old_damaged_or_for_another_address
     assert len(set(made)) == 3
 
 
+def test_an_expired_certificate_stops_the_start(serve):
+    made = NOW - timedelta(days=366)
+    path = https.self_signed(made)
+    with pytest.raises(S2SError, match=f"https.pem expired on {made + timedelta(days=365):%Y-%m-%d}"):
+        serve(f"server.certificate={path}")
+
+
 def test_a_certificate_that_cannot_be_used_is_named(serve, tmp_path):
     (tmp_path / "junk.pem").write_text("junk")
     for name, reason in [("junk.pem", "expected a PEM"), ("missing.pem", "No such file")]:

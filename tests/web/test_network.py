@@ -15,6 +15,8 @@ from tests.web.test_page import press, recording
 
 pytestmark = pytest.mark.slow
 
+KEY = "a-key-that-is-long-enough"
+
 QUESTIONS = {
     "What is the capital of France?": "france",
     "Tell me about the weather tomorrow.": "weather",
@@ -25,7 +27,7 @@ QUESTIONS = {
 def test_a_webrtc_call_completes_its_turns(need, inside, driver, steady_voice, speech, whisper, tmp_path):
     need(os.access("/dev/net/tun", os.W_OK), "/dev/net/tun")
     stages = settings(["turn.type=text", "llm.type=tests.web.stages:EchoLLM", f"tts.voice={steady_voice()}"])
-    environment = {"S2S_API_KEY": "key", "XDG_DATA_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    environment = {"S2S_API_KEY": KEY, "XDG_DATA_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with namespace() as near, subprocess.Popen([*near, sys.executable, lossy_link.__file__], **pipes) as link:
         far = entering(int(link.stdout.readline()))
@@ -38,7 +40,7 @@ def test_a_webrtc_call_completes_its_turns(need, inside, driver, steady_voice, s
             page = browser.new_page(permissions=["microphone"], ignore_https_errors=True)
             page.add_init_script(path=RIG)
             page.goto(address)
-            page.get_by_label("API key").fill("key")
+            page.get_by_label("API key").fill(KEY)
             page.keyboard.press("Enter")
             press(page, "Start call")
             expect(page.locator("#status")).to_have_text("Listening")

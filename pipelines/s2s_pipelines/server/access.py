@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from s2s import S2SError
 from s2s.transports.realtime.requests import Refusal
 from s2s_pipelines.server.client_secrets import ClientSecrets
 
@@ -21,6 +22,19 @@ _TOO_LARGE = f"A request's body may hold at most {MAX_BODY_BYTES:,} bytes."
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."  # a browser's WebSocket cannot set a header
 _HEALTH_CHECKS = ("/health", "/ready")
 _CALL_ROUTES = re.compile(r"/v1/realtime(/calls(/[^/]+/hangup)?)?")  # all that a client secret opens
+_MIN_KEY_CHARS = 16
+_PUBLISHED_KEY = "choose-a-long-secret"  # from a manual, so anyone knows it
+
+
+def require_strong_key(key: str | None, allow_unauthenticated: bool, exposure: str) -> None:
+    """For a server that other machines can reach. `exposure` is a sentence that says why they can."""
+    advice = "Set S2S_API_KEY to a random secret, such as `openssl rand -hex 16` prints"
+    if not key and not allow_unauthenticated:
+        raise S2SError(f"{exposure} {advice}, or open it to everyone with server.allow_unauthenticated.")
+    if key and len(key) < _MIN_KEY_CHARS:
+        raise S2SError(f"{exposure} A key of under {_MIN_KEY_CHARS} characters could be guessed. {advice}.")
+    if key == _PUBLISHED_KEY:
+        raise S2SError(f"{exposure} Its key is an example that anyone can look up. {advice}.")
 
 
 def refusal(status: int, code: str | None, message: str, param: str | None = None) -> JSONResponse:

@@ -37,6 +37,12 @@ def certificate_files(server: Server) -> tuple[Path, Path | None]:
         advice = "expected a PEM certificate and its own key, with no password"
         reason = advice if isinstance(error, ssl.SSLError) else error.strerror
         raise S2SError(f"server.certificate: cannot use {files}: {reason}.") from None
+    expiry = x509.load_pem_x509_certificate(server.certificate.read_bytes()).not_valid_after_utc
+    if expiry <= datetime.now(UTC):
+        raise S2SError(
+            f"server.certificate: {server.certificate} expired on {expiry:%Y-%m-%d at %H:%M} UTC, "
+            "so clients would refuse it. Renew it."
+        )
     return server.certificate, server.private_key
 
 

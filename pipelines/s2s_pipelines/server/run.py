@@ -11,6 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 
 import uvicorn
@@ -18,6 +19,7 @@ import uvicorn
 from s2s import S2SError
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.config import Config
+from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import Models, create_app
 
 log = logging.getLogger(__name__)
@@ -32,16 +34,22 @@ def run(
     assistant: Assistant | None = None,
     on_interrupt: Callable[[], object] = lambda: None,
 ) -> None:
-    """Serve until a signal comes. A failure to load stops the server and is raised."""
+    """Serve until a signal comes or the assistant is closed. A failure to load is raised."""
+    if _in_event_loop():
+        raise S2SError(
+            "serve() blocks, so it cannot run inside an event loop. "
+            "Use `await asyncio.to_thread(assistant.serve)`."
+        )
+    if assistant and assistant.closed:
+        raise S2SError("This assistant is closed.")
     key = api_key()
     models = Models(config, tts_only, assistant)
     failures: list[BaseException] = []
-    with listen(
-        config.server.host, config.server.port, bool(key) or config.server.allow_unauthenticated
-    ) as port:
+    with listen(config.server.host, config.server.port, key, config.server.allow_unauthenticated) as port:
         server = create_server(models, key)
         server.on_interrupt = on_interrupt
         urls = _urls(port, server.config.is_ssl)
+        _write_url_file(urls[0])
 
         def load() -> None:
             try:
@@ -70,6 +78,23 @@ def run(
         raise failures[0]
 
 
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _write_url_file(url: str) -> None:
+    """For a health check, which cannot know the port and scheme that the flags and the config come to."""
+    if path := os.environ.get("S2S_URL_FILE"):
+        try:
+            Path(path).write_text(f"{url}\n")
+        except OSError as error:
+            raise S2SError(f"S2S_URL_FILE: cannot write {path}: {error.strerror}.") from None
+
+
 class Server(uvicorn.Server):
     """SIGTERM lets the work in progress finish, up to a limit. Ctrl-C or a second SIGTERM stops at once."""
 
@@ -86,6 +111,8 @@ class Server(uvicorn.Server):
         self._models.draining = True
 
     async def on_tick(self, counter: int) -> bool:
+        if self._models.assistant and self._models.assistant.closed:
+            self.should_exit = self._models.draining = True
         if self._models.draining and not self.should_exit:
             busy, limit = self._models.busy, self._models.config.server.drain_seconds
             if busy and self._give_up is None:
@@ -133,15 +160,15 @@ def create_server(models: Models, key: str | None) -> Server:
     return Server(options, models)
 
 
-def listen(host: str, port: int, may_be_public: bool = False) -> socket.socket:
+def listen(
+    host: str, port: int, key: str | None = None, allow_unauthenticated: bool = False
+) -> socket.socket:
     try:
         found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
         family, *_, address = min(found)  # IPv4 first
-        if not may_be_public and not ipaddress.ip_address(address[0]).is_loopback:
-            raise S2SError(
-                f"Listening on {host} lets other machines use this server. Set S2S_API_KEY to a secret, "
-                "or open it to everyone with --set server.allow_unauthenticated=true."
-            )
+        if not ipaddress.ip_address(address[0]).is_loopback:
+            exposure = f"Listening on {host} lets other machines use this server."
+            require_strong_key(key, allow_unauthenticated, exposure)
         listener = socket.create_server(address[:2], family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
