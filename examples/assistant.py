@@ -1,11 +1,10 @@
-"""A handler, a tool and a listener.
+"""A handler and a listener.
 
 python examples/assistant.py                         # microphone and speakers
 python examples/assistant.py question.wav reply.wav  # files
 """
 
 import sys
-from datetime import datetime
 
 from s2s import Handler, Text, events
 from s2s_pipelines import Assistant
@@ -17,12 +16,7 @@ class NoApologies(Handler[Text, Text]):
             yield Text(clause.text.replace("Sorry", "Well"))
 
 
-def clock() -> str:
-    """The day and the time, here and now."""
-    return datetime.now().strftime("%A, %H:%M")
-
-
-assistant = Assistant(insert={"after_llm": NoApologies()}, tools=[clock])
+assistant = Assistant(insert={"after_llm": NoApologies()})
 
 
 @assistant.on_event

@@ -1,4 +1,9 @@
-"""Typed turns, with tools that keep a shopping list. It takes a config file, such as configs/ollama.yaml."""
+"""Typed turns, with tools that keep a shopping list.
+
+It needs an LLM that can call tools, which the cpu preset's cannot:
+
+python examples/chat.py configs/ollama.yaml
+"""
 
 import sys
 from typing import Annotated

@@ -45,9 +45,8 @@ def test_characters_that_span_tokens_come_whole(chat, text):
 @given(st.lists(st.integers(0, 600), min_size=1, max_size=12))
 def test_any_conversation_fits_with_its_system_messages_and_its_whole_question_or_fails(chat, lengths):
     question = "start" + "x" * lengths[-1]
-    first, *rest = conversation(
-        *("é" * (n // 2) for n in lengths[: len(lengths) // 2 * 2]), question
-    ).messages
+    earlier = ("é" * (n // 2) for n in lengths[: len(lengths) // 2 * 2])
+    first, *rest = conversation(*earlier, question).messages
     messages = Prompt((first, Message("system", "Note."), *rest))
     if len(question) > 400 - len(chat.prompt(Prompt((*messages.messages[:2], Message("user", ""))))[0]):
         with pytest.raises(TooLong):

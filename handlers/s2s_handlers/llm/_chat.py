@@ -115,10 +115,8 @@ class Chat:
             tokens = self._encode(self._defuse(longest.text))
             surplus = min(missing, sum(map(size, answers)) - room // 2) if history else missing
             if surplus > 0 and len(tokens) > _SHORTEST_CUT:
-                most = min(surplus, len(tokens) // 2) + self.count_tokens(
-                    _CUT
-                )  # so that results share the cut
-                kept = self._tokenizer.decode(tokens[:-most]).rstrip("\ufffd")
+                count = min(surplus, len(tokens) // 2)  # a half at most, so that results share the cut
+                kept = self._tokenizer.decode(tokens[: -count - self.count_tokens(_CUT)]).rstrip("\ufffd")
                 present[present.index(longest)] = replace(longest, text=kept + _CUT)
             elif history:
                 forget(len(history) // 2 or 1)
