@@ -4,13 +4,17 @@ import itertools
 import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import Any, ClassVar, TypeVar
+from queue import SimpleQueue
+from typing import Any, ClassVar, Generic, TypeVar
 
 from .hosts import Host, ProcessHost, ThreadHost
 from .messages import Cancel, EngineError, EngineFull, Load, Loaded, Ready, Submit, Unload
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 RESTART_DELAYS = (0, 1, 2, 5, 10, 30)  # seconds before each try in a row; the last repeats for ever
 
@@ -39,6 +43,26 @@ class Stream(ABC):
         """End the reading at once, and free its place after the step that is running."""
         self.end("cancelled")
         self._client.engine.cancel(self._client, self.number)
+
+
+class QueuedStream(Stream, Generic[T]):
+    """Yields the outputs as they are. It raises an EngineError, and a cancel just ends it."""
+
+    def __init__(self, client: "Client") -> None:
+        super().__init__(client)
+        self._queue: SimpleQueue[T | str | EngineError] = SimpleQueue()
+
+    def receive(self, output: T) -> None:
+        self._queue.put(output)
+
+    def end(self, stop: str | EngineError) -> None:
+        self._queue.put(stop)
+
+    def __iter__(self) -> Iterator[T]:
+        while not isinstance(item := self._queue.get(), str):
+            if isinstance(item, EngineError):
+                raise item
+            yield item
 
 
 S = TypeVar("S", bound=Stream)

@@ -18,9 +18,9 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import CODEC_FOLDER, K
 from s2s_handlers._engine.models.qwen3_tts.network.load import (
     CODEC_WEIGHTS,
     WEIGHTS,
-    Unfilled,
     expected_shapes,
 )
+from s2s_handlers._engine.models.weights import Unfilled
 from s2s_pipelines.bench.tts_text import sentences
 
 # Like 1.7B, "tiny" has a talker wider than its predictor; like 0.6B, "tiny-equal" does not.

@@ -73,7 +73,7 @@ class Card:
         finally:
             self.compiling = False
 
-    def _launch(
+    def launch(
         self, kernel: Any, grid: tuple[int, ...], *args: Any, overlap: bool = True, **kwargs: Any
     ) -> None:
         overlap = overlap and self.overlap
@@ -130,7 +130,7 @@ class Card:
         k = max(16, triton.next_power_of_2(channels) if whole else min(k, channels & -channels))
         while (m + n) * k * x.element_size() * stages > self.shared_memory and m > 1:
             k //= 2
-        self._launch(
+        self.launch(
             kernels.matmul, (triton.cdiv(outputs, n), triton.cdiv(rows, m)),
             x, layer.weight, layer.bias, residual, snake, out, snaked,
             rows, steps, outputs, channels, layer.dilation * width,
@@ -163,7 +163,7 @@ class Card:
         out = qkv.new_empty(len(qkv), config.heads * config.head_size)
         block, warps = (16, 2) if memory.span <= 16 else (32, 4)
         for target in (None, out) if runs else (out,):
-            self._launch(
+            self.launch(
                 kernels.attention, (config.heads, len(qkv)),
                 qkv, *gains, rope, places, memory.pages, memory.cache[layer], target,
                 places.stride(0), config.epsilon,
@@ -191,7 +191,7 @@ class Card:
         and top-p for code 0, and for the others; and 16 uniform numbers, of which -1 - c forces code c.
         """
         size, width = logits.shape[1], table.shape[1]
-        self._launch(
+        self.launch(
             kernels.sample, (len(logits),),
             logits, settings, seen, codes, table, out, index,
             logits.stride(0), settings.stride(0), out.stride(0),
@@ -205,7 +205,7 @@ class Card:
         -1 adds nothing, and the ids of `DRAWING` stand for the codes in `drawn`.
         """
         width = table.shape[1]
-        self._launch(
+        self.launch(
             kernels.embed, (triton.cdiv(width, 256), len(ids)),
             table, starts, ids, drawn, out, ids.stride(0), out.stride(0),
             COUNT=ids.shape[1], WIDTH=width, BLOCK=256,
@@ -218,7 +218,7 @@ class Card:
         batch, the row of `state` to read, and for the stream's last frame another row to write, else -1.
         """
         past, block = state[0].numel(), 2048 if self.device.type == "cuda" else 1 << 13
-        self._launch(
+        self.launch(
             kernels.carry, (triton.cdiv(past, block), len(x), 2),
             x, state, places, places.stride(0), past, x.stride(0) - past, BLOCK=block,
         )  # fmt: skip

@@ -64,7 +64,7 @@ class FastStack:
         self.config: StackConfig = stack.config
         self._card, self._dtype = folder.card, folder.dtype
         self._layers = [FastLayer(folder, layer) for layer in stack.layers]
-        angles = rope_angles(torch.arange(positions), self.config.head_size, self.config.rope_base)
+        angles = rope_angles(torch.arange(positions), self.config)
         self._rope = folder.wide(torch.cat([angles.cos(), angles.cos(), -angles.sin(), angles.sin()], 1))
 
     @property

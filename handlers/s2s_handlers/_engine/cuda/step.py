@@ -43,7 +43,7 @@ class Step:
             if self._result is None:
                 shape = self.sizes[-1], result.shape[1]
                 self._result = torch.empty(shape, dtype=result.dtype, pin_memory=self._cuda)
-            self._result[:size].copy_(result, non_blocking=True)
+            self._result[: len(result)].copy_(result, non_blocking=True)
 
     def capture(self, pool: Any) -> None:
         for size in reversed(self.sizes):  # the largest first, so that the others fit in its memory

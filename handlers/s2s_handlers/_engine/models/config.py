@@ -10,6 +10,16 @@ class CheckpointError(ValueError):
 
 
 @dataclass(frozen=True)
+class RopeScaling:
+    """Llama 3's. Frequencies that turn fewer than `low` times in `positions` are divided by `factor`."""
+
+    factor: float
+    low: float
+    high: float  # those that turn more often than this are kept, and those between are blended
+    positions: int
+
+
+@dataclass(frozen=True)
 class StackConfig:
     """The sizes of one transformer."""
 
@@ -22,3 +32,5 @@ class StackConfig:
     rope_base: float
     epsilon: float
     window: int | None = None  # how many rows one attends to, itself included
+    head_norms: bool = True  # on queries and keys, as in Qwen3
+    rope_scaling: RopeScaling | None = None

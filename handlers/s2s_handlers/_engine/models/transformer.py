@@ -1,4 +1,4 @@
-"""The transformer that the talker, the code predictor and the codec share."""
+"""The transformer of the LLM, and of Qwen3-TTS's talker, code predictor and codec."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,10 +22,15 @@ class Cache:
         return Cache(self.length, dict(self.layers))
 
 
-def rope_angles(positions: Tensor, head_size: int, base: float) -> Tensor:
+def rope_angles(positions: Tensor, config: StackConfig) -> Tensor:
     """[..., head size / 2] in float32."""
-    steps = torch.arange(0, head_size, 2, dtype=torch.float32, device=positions.device)
-    return positions[..., None].float() * (1.0 / base ** (steps / head_size))
+    steps = torch.arange(0, config.head_size, 2, dtype=torch.float32, device=positions.device)
+    frequencies = 1.0 / config.rope_base ** (steps / config.head_size)
+    if scaling := config.rope_scaling:
+        turns = frequencies * scaling.positions / (2 * torch.pi)
+        kept = ((turns - scaling.low) / (scaling.high - scaling.low)).clamp(0, 1)
+        frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
+    return positions[..., None].float() * frequencies
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -101,7 +106,7 @@ class Layer(nn.Module):
     def __init__(self, config: StackConfig, index: int, codec: bool) -> None:
         super().__init__()
         self.input_layernorm = RMSNorm(config.width, config.epsilon)
-        self.self_attn = Attention(config, index, head_norms=not codec)
+        self.self_attn = Attention(config, index, head_norms=config.head_norms and not codec)
         self.self_attn_layer_scale = LayerScale(config.width) if codec else nn.Identity()
         self.post_attention_layernorm = RMSNorm(config.width, config.epsilon)
         self.mlp = MLP(config)
@@ -123,7 +128,7 @@ class Stack(nn.Module):
         """Continue by the rows `x` [batch, rows, width], with a cache for each sequence or one for all."""
         rows = x.shape[1]
         positions = torch.tensor([cache.length for cache in caches])[:, None, None] + torch.arange(rows)
-        angles = rope_angles(positions.to(x.device), self.config.head_size, self.config.rope_base)
+        angles = rope_angles(positions.to(x.device), self.config)
         cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
         for layer in self.layers:
             x = layer(x, cos, sin, caches)

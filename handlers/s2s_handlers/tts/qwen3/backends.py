@@ -1,6 +1,5 @@
 """Chooses MLX, CUDA or the CPU, and starts the engine there."""
 
-import ctypes
 import logging
 import platform
 import sys
@@ -9,7 +8,7 @@ from functools import partial
 from typing import Literal
 
 from s2s import SettingError
-from s2s_handlers._engine import EngineError
+from s2s_handlers import _gpu
 from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
 from s2s_handlers._engine.models.qwen3_tts.messages import Setup
 
@@ -24,17 +23,6 @@ def on_apple_silicon() -> bool:
     return sys.platform == "darwin" and platform.machine() == "arm64"
 
 
-def cuda_generation() -> int | None:
-    """The first card's major compute capability. The driver says, so torch stays out of this process."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return None
-    major, attribute = ctypes.c_int(), 75  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
-    failed = driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(major), attribute, 0)
-    return None if failed else major.value
-
-
 def choose(backend: Backend, quantization: Quantization | None) -> tuple[Backend, str]:
     """The backend, and why."""
     if backend != "auto":
@@ -43,10 +31,10 @@ def choose(backend: Backend, quantization: Quantization | None) -> tuple[Backend
         backend, reason = "cpu", "only the CPU has the int8 mode"
     elif on_apple_silicon():
         backend, reason = "mlx", "this Mac has Apple silicon"
-    elif cuda_generation() is not None:
-        backend, reason = "cuda", "there is an NVIDIA GPU"
+    elif problem := _gpu.why_unusable(_gpu.find_gpu()):
+        backend, reason = "cpu", problem
     else:
-        backend, reason = "cpu", "there is neither an NVIDIA GPU nor Apple silicon"
+        backend, reason = "cuda", "there is an NVIDIA GPU"
     return backend, reason
 
 
@@ -72,14 +60,11 @@ def start(backend: Backend, setup: Setup, quantization: Quantization | None) -> 
 
         return Qwen3TTSClient(replace(setup, backend=partial(open_backend, quantization=quantization)))
     if backend == "cuda":
-        dtype = setup.dtype
-        if (cuda_generation() or 0) < 8 and dtype != "float32":
+        gpu = _gpu.find_gpu()
+        if gpu and gpu.capability < (8, 0) and setup.dtype != "float32":
             log.warning("This GPU has no bfloat16, so Qwen3-TTS runs in float32")
-            dtype = "float32"
-        try:
-            return Qwen3TTSClient(replace(setup, device="cuda", dtype=dtype))
-        except EngineError as error:
-            raise EngineError(f"{error}. To run without the GPU, use --config cpu.") from error
+            setup = replace(setup, dtype="float32")
+        return Qwen3TTSClient(replace(setup, device="cuda"))
     if quantization == "int8":  # made straight from the stored weights, with no float32 copy
         return Qwen3TTSClient(replace(setup, int8=True, dtype="bfloat16"))
     return Qwen3TTSClient(setup)

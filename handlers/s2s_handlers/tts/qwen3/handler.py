@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text
+from s2s_handlers import _gpu
 from s2s_handlers._engine import EngineError, EngineFull
-from s2s_handlers._engine.models.config import CheckpointError
 from s2s_handlers._engine.models.qwen3_tts.client import Stream
 from s2s_handlers._engine.models.qwen3_tts.messages import Request, Setup
 from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling, read_config
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import PromptBuilder, Voice
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
 from s2s_handlers._engine.models.qwen3_tts.profiles import ProfileName, resolve_profile
+from s2s_handlers._engine_setup import engine_errors_explained, starting
 from s2s_handlers._hub import fetch, read_json
 
 from . import backends
@@ -33,7 +34,7 @@ from .options import (
     TopP,
     language_name,
 )
-from .utterance import Utterance, engine_errors_explained, frame_cap
+from .utterance import Utterance, frame_cap
 from .voices import VoiceLibrary
 
 log = logging.getLogger(__name__)
@@ -78,12 +79,12 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
         self._options = {key: value for key, value in arguments.items() if key in Options.model_fields}
         self._voice, self._instruct, self._library = voice, instruct, VoiceLibrary(voices_dir)
         chosen, reason = backends.choose(backend, quantization)
-        if chosen == "cuda" and backends.cuda_generation() is None:
-            raise S2SError("tts.backend is cuda, but no NVIDIA GPU with a working driver was found.")
+        if chosen == "cuda" and (problem := _gpu.why_unusable(_gpu.find_gpu())):
+            raise S2SError(f"Qwen3-TTS cannot use the GPU: {problem}. {_gpu.WAY_OUT}")
         self.model_name = model = model or default_model(chosen)
         log.info("Qwen3-TTS (%s) uses the %s backend, because %s", model, chosen, reason)
         folder = fetch(model, FILES)
-        try:
+        with starting("Qwen3-TTS", chosen):
             self._config, self._tokenizer = read_config(folder), TextTokenizer(folder)
             self._prompts = PromptBuilder(self._config, self._tokenizer)
             usual = self._pick_language(language or "auto")
@@ -92,8 +93,6 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             self.check(Settings())
             setup = Setup(folder, dtype=dtype, profile=resolve_profile(profile, engine))
             self.engine = backends.start(chosen, setup, quantization)
-        except (CheckpointError, EngineError) as error:
-            raise S2SError(f"Qwen3-TTS could not start: {error}") from error
         self.batch_size = min(self.engine.ready.streams, {"cuda": 32, "cpu": 8, "mlx": 1}[chosen])
         self.random_weights = bool(read_json(folder / "config.json").get("random_weights"))
         if self.random_weights:

@@ -14,7 +14,6 @@ import mlx.core as mx
 import numpy as np
 from mlx import nn
 
-from s2s import Worker
 from s2s_handlers._engine.models.qwen3_tts.messages import Samples, Setup
 from s2s_handlers._engine.models.qwen3_tts.network.config import (
     CODEBOOK_SIZE,
@@ -26,6 +25,7 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import (
 )
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Codes
 from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits, Row, Shares
+from s2s_handlers._mlx import mlx_worker
 
 DEFAULT_QUANTIZATION = "6bit"
 
@@ -52,7 +52,7 @@ class MLXBackend:
         self.limits = Limits(
             min(profile.max_streams, 8), profile.batch_rows, min(profile.batch_frames, 8), 512
         )
-        self._on_thread = Worker.shared("mlx").call
+        self._on_thread = mlx_worker().call
         self._talker, self.quantization = self._on_thread(_load_talker, setup.folder, quantization)
         self._decoder = self._on_thread(_load_decoder, setup.folder / CODEC_FOLDER)
         self._slots: dict[int, Slot] = {}

@@ -1,14 +1,14 @@
 """Chooses a backend, sizes it to the card, and proves the fast one before it is used."""
 
-import gc
 import logging
-import traceback
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 
-from s2s_handlers._engine.models.config import PAGE_ROWS, CheckpointError
+from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.models.device import has_fast_path, open_device, release_memory, try_fast_path
 
 from .backend import Backend
 from .messages import Setup
@@ -23,44 +23,32 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 CONTEXT_BYTES = 700e6  # what the CUDA context and the graphs take, unseen by torch
+FRUGAL_SHARE, FRUGAL_BYTES = 0.3, 1e9  # what it counts as free beside an LLM, whose calls each need far more
 TYPICAL_PAGES = 4  # a stream's share of the pool: 20 s of speech. Longer ones borrow from shorter ones.
 
 
 def open_backend(setup: Setup) -> tuple[Backend, str, bool]:
     """The backend, a description of it, and whether it is the fast one."""
-    torch.set_grad_enabled(False)
-    device = torch.device(setup.device)
+    device = open_device(setup.device)
     if device.type != "cuda":
         return _open_plain(setup, device, setup.dtype or "float32")
     torch.backends.cudnn.allow_tf32 = False  # the safe path's codec is meant to be float32
-    torch.cuda.set_device(device.index or 0)
-    if setup.profile.memory_gb:
+    if setup.profile.memory_gb and not torch.cuda.memory_reserved():  # else other models would be capped too
         share = (setup.profile.memory_gb * 1e9 - CONTEXT_BYTES) / torch.cuda.mem_get_info()[1]
         torch.cuda.set_per_process_memory_fraction(min(1.0, max(0.0, share)))
-    if torch.cuda.get_device_capability() < (8, 0):
-        log.warning("Qwen3-TTS is using its safe and much slower path: the fast one needs an RTX 30 or later")
+    if not has_fast_path("Qwen3-TTS", device):
         return _open_plain(setup, device, "float32")
     opener = open_best if setup.profile.kernels == "fast" else _open_plain
     return opener(setup, device, setup.dtype or "bfloat16")
 
 
 def open_best(setup: Setup, device: torch.device, dtype: str) -> tuple[Backend, str, bool]:
-    try:
-        backend, found = open_fast(setup, device, getattr(torch, dtype))
-    except CheckpointError:
-        raise
-    except Exception as error:
-        log.warning(
-            "Qwen3-TTS is using its safe and much slower path, as the fast one failed: %s", str(error)
-        )
-        log.debug("%s", traceback.format_exc())  # as text: a record that is kept must not keep the tensors
-    else:
-        streams = min(backend.limits.streams, backend.streams_in_time())
-        backend.limits = replace(backend.limits, streams=streams)
-        proof = f"logits within {found.logit_error:.1%} and audio within {found.snr_db:.0f} dB"
-        return backend, f"CUDA graphs in {dtype} ({proof} of the plain network)", True
-    _release()
-    return _open_plain(setup, device, dtype)
+    if not (opened := try_fast_path("Qwen3-TTS", partial(open_fast, setup, device, getattr(torch, dtype)))):
+        return _open_plain(setup, device, dtype)
+    backend, found = opened
+    backend.limits = replace(backend.limits, streams=min(backend.limits.streams, backend.streams_in_time()))
+    proof = f"logits within {found.logit_error:.1%} and audio within {found.snr_db:.0f} dB"
+    return backend, f"CUDA graphs in {dtype} ({proof} of the plain network)", True
 
 
 def _open_plain(setup: Setup, device: torch.device, dtype: str) -> tuple[Backend, str, bool]:
@@ -84,7 +72,7 @@ def open_fast(setup: Setup, device: torch.device, dtype: torch.dtype) -> tuple["
     samples = check.plain_samples(load_codec(setup.folder))
     codec_dtype = dtype if dtype == torch.float32 else getattr(torch, setup.profile.codec_dtype)
     while True:
-        _release()
+        release_memory()
         backend = build_fast(setup, device, dtype, codec_dtype)
         try:
             found = check.check(backend, logits, samples)
@@ -109,13 +97,15 @@ def build_fast(
     from .fast.codec import FastCodec
     from .fast.talker import FastTalker
 
-    card, profile = Card.of(device), setup.profile
+    card, profile, others = Card.of(device), setup.profile, torch.cuda.memory_reserved()
     talker = FastTalker(Folder(card, dtype), load_talker(setup.folder, "cpu", dtype), profile.max_streams)
     codec = FastCodec(Folder(card, codec_dtype), load_codec(setup.folder))
-    _release()
+    release_memory()
     free = torch.cuda.mem_get_info()[0] if device.type == "cuda" else 1e8
     if profile.memory_gb:
-        free = min(free, profile.memory_gb * 1e9 - CONTEXT_BYTES - torch.cuda.memory_reserved())
+        free = min(free, profile.memory_gb * 1e9 - CONTEXT_BYTES - (torch.cuda.memory_reserved() - others))
+    if setup.frugal:
+        free = min(free, max(FRUGAL_SHARE * free, FRUGAL_BYTES))
     limits = fit(profile, free, PAGE_ROWS * talker.stack.row_bytes, codec.slot_bytes, card.processors)
     backend = FastBackend(card, talker, codec, limits)
     if device.type == "cuda":
@@ -135,8 +125,3 @@ def fit(profile: Profile, free: float, page_bytes: int, slot_bytes: int, process
     # A new stream waits for the running step, so a smaller card takes shorter slices of the codec.
     frames = min(profile.batch_frames, max(8, processors // 2))
     return Limits(streams, min(profile.batch_rows, max(32, 4 * streams)), frames, pages)
-
-
-def _release() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s_handlers._engine.models.device import MAX_LOGIT_ERROR, Disagreement, logit_errors
 from s2s_handlers._engine.models.transformer import Cache
 
 from ..messages import Request
@@ -17,13 +18,8 @@ from ..network.talker import Talker
 from ..scheduler import DRAWING, Row, share
 from .backend import FastBackend
 
-MAX_LOGIT_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths, and a wrong kernel about 1
 MIN_SNR_DB = 35
 FRAMES = np.random.default_rng(0).integers(CODEBOOK_SIZE, size=(8, FRAME_CODES))
-
-
-class Disagreement(Exception):
-    pass
 
 
 class CodecDisagreement(Disagreement):
@@ -107,8 +103,8 @@ def _rows(backend: FastBackend, count: int, prompt: Prompt | None = None) -> lis
 
 
 def logit_error(found: Tensor, expected: Tensor) -> float:
-    """Relative, of the worst row of logits, whose mean does not matter."""
-    return ((found - expected).std(-1) / expected.std(-1)).max().item()
+    """Of the worst row of logits."""
+    return logit_errors(found, expected).max().item()
 
 
 def snr_db(found: Tensor, expected: Tensor) -> float:

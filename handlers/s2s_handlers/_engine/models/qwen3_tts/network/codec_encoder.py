@@ -49,7 +49,7 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         positions = torch.arange(x.shape[1], device=x.device)
-        angles = rope_angles(positions, self.config.head_size, self.config.rope_base)
+        angles = rope_angles(positions, self.config)
         attended = self.self_attn(self.input_layernorm(x), angles.cos(), angles.sin(), [Cache()])
         x = x + self.self_attn_layer_scale(attended)
         wide = F.gelu(self.mlp["fc1"](self.post_attention_layernorm(x)))

@@ -55,7 +55,7 @@ class Int8Stack:
 
     def __init__(self, stack: Stack) -> None:
         self._config = config = stack.config
-        angles = rope_angles(torch.arange(CONTEXT), config.head_size, config.rope_base)
+        angles = rope_angles(torch.arange(CONTEXT), config)
         self._rope = {"cos": angles.cos().numpy(), "sin": angles.sin().numpy()}
         self._pasts = [f"past{index}" for index in range(2 * config.layers)]
         graph, x, presents = _Graph(), "x", []

@@ -1,15 +1,15 @@
-"""Loads the published files as they are, and refuses any tensor that is missing, extra or misshapen."""
+"""Loads each of Qwen3-TTS's networks from the published files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.models.weights import Device, Shapes, Unfilled, compare
 
 from .codec import Codec
 from .codec_encoder import CodecEncoder
@@ -21,15 +21,6 @@ WEIGHTS = "model.safetensors"
 CODEC_WEIGHTS = f"{CODEC_FOLDER}/{WEIGHTS}"
 
 Part = TypeVar("Part", bound=nn.Module)
-Device = torch.device | str
-Shapes = Mapping[str, tuple[int, ...]]
-
-
-class Unfilled(TorchFunctionMode):
-    """Skips the random fill of new layers. On the meta device it would spend seconds importing a compiler."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return None if func in (nn.init.uniform_, nn.init.kaiming_uniform_) else func(*args, **(kwargs or {}))
 
 
 def _parts(config: ModelConfig, file: str) -> nn.ModuleDict:
@@ -71,7 +62,7 @@ def _load(kind: Callable[..., Part], folder: Path, file: str, device: Device, dt
     try:
         with safe_open(folder / file, "pt") as stored:
             found = {name: tuple(stored.get_slice(name).get_shape()) for name in stored.keys()}  # noqa: SIM118
-            _compare(folder / file, found, {name: tuple(it.shape) for name, it in parts.state_dict().items()})
+            compare(folder / file, found, {name: tuple(it.shape) for name, it in parts.state_dict().items()})
             weights = {}
             for name in part.state_dict():
                 tensor = stored.get_tensor(f"{prefix}.{name}")
@@ -82,15 +73,3 @@ def _load(kind: Callable[..., Part], folder: Path, file: str, device: Device, dt
         raise CheckpointError(f"Cannot read {folder / file}: {error}") from error
     part.requires_grad_(False).eval().load_state_dict(weights, assign=True)
     return part  # type: ignore[return-value]
-
-
-def _compare(path: Path, found: Shapes, expected: Shapes) -> None:
-    faults = [f"{name} is missing" for name in expected if name not in found]
-    for name, shape in found.items():
-        if name not in expected:
-            faults.append(f"{name} is not part of the model")
-        elif shape != expected[name]:
-            faults.append(f"{name} has shape {shape}, not {expected[name]}")
-    if faults:
-        more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
-        raise CheckpointError(f"{path} does not match its config: {'; '.join(faults[:3])}{more}")

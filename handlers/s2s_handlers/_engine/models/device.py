@@ -1,0 +1,72 @@
+"""What every model does with its device as it starts."""
+
+import gc
+import logging
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from .config import CheckpointError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MAX_LOGIT_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths, and a wrong kernel about 1
+
+
+class Disagreement(Exception):
+    """The fast path does not give what the plain network gives."""
+
+
+def open_device(name: str) -> torch.device:
+    torch.set_grad_enabled(False)
+    device = torch.device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+        # cuDNN makes a new plan for each length of a growing cache, which takes longer than the step.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    return device
+
+
+def has_fast_path(model: str, device: torch.device) -> bool:
+    if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 0):
+        log.warning("%s is using its safe and much slower path: the fast one needs an RTX 30 or later", model)
+        return False
+    return device.type == "cuda"
+
+
+def try_fast_path(model: str, start: Callable[[], T]) -> T | None:
+    """None if it fails in a way that the plain network on the same device may not."""
+    try:
+        return start()
+    except (CheckpointError, MemoryError, torch.OutOfMemoryError):  # the slow path would only hide these
+        raise
+    except Exception as error:
+        # As text: a log record that is kept must not keep the tensors.
+        log.warning(
+            "%s is using its safe and much slower path, as the fast one failed: %s", model, str(error)
+        )
+        log.debug("%s", traceback.format_exc())
+    release_memory()
+    return None
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def logit_errors(found: Tensor, expected: Tensor) -> Tensor:
+    """For each row of logits, relative to their spread. Their mean does not matter."""
+    found, expected = found.float().cpu(), expected.float().cpu()
+    return (found - expected).std(-1) / expected.std(-1)
+
+
+def check_logits(found: Tensor, expected: Tensor, where: str) -> float:
+    """The mean error. The comparison is written so that NaN fails it."""
+    if not (error := logit_errors(found, expected).mean().item()) <= MAX_LOGIT_ERROR:
+        raise Disagreement(f"its logits are off by {error:.0%} in {where}")
+    return error

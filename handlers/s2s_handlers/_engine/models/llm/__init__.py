@@ -1,0 +1,1 @@
+"""Qwen3 and Llama chat models in the engine."""

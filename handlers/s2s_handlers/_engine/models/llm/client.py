@@ -1,0 +1,33 @@
+"""The handler's side of the LLM in the engine."""
+
+from s2s_handlers._engine import client
+from s2s_handlers._engine.messages import EngineError
+
+from .messages import Output, Pace, Request
+
+_PACE_STEP = 0.05  # seconds; a smaller change of the due time is not worth a message
+
+
+class Stream(client.QueuedStream[Output]):
+    """Yields an output for each step that it took part in."""
+
+    def __init__(self, owner: client.Client, due: float) -> None:
+        super().__init__(owner)
+        self._due = due
+
+    def set_due(self, due: float) -> None:
+        """When, on `time.monotonic`, the next token is needed."""
+        if abs(due - self._due) > _PACE_STEP:
+            self._due = due
+            self.send(Pace(self.number, due))
+
+
+class LLMClient(client.Client):
+    name = "The LLM"
+    opener = f"{__package__}.startup:open_runner"
+
+    def submit(self, request: Request) -> Stream:
+        if not 0 < len(request.tokens) <= self.ready.context - request.max_tokens:
+            sizes = f"{len(request.tokens)} tokens and {request.max_tokens} more"
+            raise EngineError(f"The LLM cannot take {sizes}: its context is {self.ready.context}")
+        return self.start(Stream(self, request.due), request)

@@ -1,0 +1,55 @@
+"""What goes to Whisper in the engine, and comes back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s2s_handlers._engine.messages import EngineError
+
+Floats = NDArray[np.float32]
+WINDOW_SAMPLES = 30 * 16_000
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The tokens that greedy decoding must know. It never writes one past `end`."""
+
+    end: int
+    no_speech: int
+    suppressed: list[int]
+    suppressed_first: list[int]  # as the first token, beside those
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    folder: Path
+    filters: Floats  # [mels, 201]
+    rules: Rules
+    device: str = "cpu"
+    dtype: str | None = None  # by default float16 on CUDA, else float32
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Each carries its audio, so the engine may forget a clip at any time and nothing has to be freed."""
+
+    clip: int  # requests with the same number have the same samples, which are encoded once
+    samples: Floats  # at 16 kHz
+    prompt: list[int]
+    max_tokens: int  # 0 asks for the logits after the prompt
+    due: float = 0.0  # on `time.monotonic`
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """A request has only one."""
+
+    stream: int
+    tokens: list[int]  # without the end token
+    log_probability: float  # the sum over them, and over the end token if it came
+    no_speech: float
+    logits: Floats | None = None
+    stop: Literal["end", "max_tokens"] | EngineError = "end"

@@ -1,0 +1,53 @@
+"""The network with torch's own attention: the CPU path, and the safe path on a GPU."""
+
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .messages import WINDOW_SAMPLES, Floats
+from .network import Network, attention
+from .runner import Line
+
+
+class PlainBackend:
+    slots = 4
+
+    def __init__(self, network: Network) -> None:
+        self._network, config = network, network.config
+        self._heads = config.decoder_attention_heads
+        self._audio: dict[int, list[Tensor]] = {}
+        shape = self.slots, config.decoder_layers, config.max_target_positions, 2 * config.d_model
+        self._text = torch.empty(shape, dtype=network.dtype, device=network.device)
+
+    def encode(self, slot: int, samples: Floats) -> None:
+        window = F.pad(torch.tensor(samples), (0, WINDOW_SAMPLES - len(samples)))
+        self._audio[slot] = self._network.encode(window.to(self._network.device))
+
+    def decode(self, lines: list[Line]) -> Floats:
+        runs = [list(run) for _, run in groupby(lines, lambda line: line.slot)]
+        sizes = [len(run) for run in runs]
+
+        def attend(layer: int, qkv: Tensor) -> Tensor:
+            mixes = []
+            for run, part in zip(runs, qkv.split(sizes), strict=True):
+                start, width = run[0].position, part.shape[1] // 3
+                cache = self._text[run[0].slot, layer, : start + len(run)]
+                cache[start:] = part[:, width:]
+                mask = torch.ones(len(run), len(cache), dtype=torch.bool, device=qkv.device).tril(start)
+                mixes.append(attention(part[:, :width], *cache.chunk(2, 1), heads=self._heads, mask=mask))
+            return torch.cat(mixes)
+
+        def hear(layer: int, queries: Tensor) -> Tensor:
+            pairs = zip(queries.split(sizes), (self._audio[run[0].slot][layer] for run in runs), strict=True)
+            return torch.cat(
+                [attention(part, *audio.chunk(2, 1), heads=self._heads) for part, audio in pairs]
+            )
+
+        _, positions, tokens, first = torch.tensor(lines, device=self._network.device).T
+        self._logits = self._network.decode(tokens, positions, attend, hear)
+        return self._network.choose(self._logits, first).cpu().numpy()
+
+    def logits(self, line: int) -> Floats:
+        return self._logits[line].cpu().numpy().copy()

@@ -1,0 +1,76 @@
+"""Qwen3 and Llama models in the engine, which batches every call's reply. docs/engine.md explains it."""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+from s2s import Job
+from s2s_handlers._cpu import Threads
+from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.models.llm.client import LLMClient
+from s2s_handlers._engine.models.llm.config import read_config
+from s2s_handlers._engine.models.llm.messages import Request, Setup
+from s2s_handlers._engine_setup import engine_device, engine_errors_explained, starting
+from s2s_handlers._hub import CHECKPOINT, fetch
+from s2s_handlers._torch import Device, Precision
+from s2s_handlers.llm._chat_llm import ChatLLM
+from s2s_handlers.llm._inprocess import Context, Count, Temperature, TopP
+
+CLAUSE_SECONDS = 0.5  # to write and speak one: a token is due this long before the listener runs out of audio
+
+
+class EngineLLM(ChatLLM):
+    def __init__(
+        self,
+        model: str = "Qwen/Qwen3-4B-Instruct-2507",
+        device: Device = "auto",
+        dtype: Precision = "auto",
+        threads: Threads = None,
+        context: Context = 4096,
+        max_tokens: Count = 512,
+        temperature: Temperature = 0.7,
+        top_p: TopP = 0.9,
+        seed: int | None = None,
+        thinking: bool = False,
+        caches: Count | None = None,
+    ) -> None:
+        place = engine_device(device, threads)
+        self._sampling = temperature, top_p, seed
+        with starting(model, place):
+            read_config(fetch(model, ["config.json"]))  # first, so that another family costs no download
+            folder = fetch(model, CHECKPOINT)
+            super().__init__(folder, context=context, max_tokens=max_tokens, thinking=thinking)
+            self.engine = LLMClient(
+                Setup(folder, place, None if dtype == "auto" else dtype, self._context, caches)
+            )
+
+    @property
+    def ready(self) -> bool:
+        return self.engine.running
+
+    def close(self) -> None:
+        self.engine.close()
+
+    @classmethod
+    def extras(cls, options: Mapping[str, Any]) -> Sequence[str]:
+        return ("torch",)
+
+    def _generate(self, tokens: list[int], history: int, limit: int, job: Job) -> Generator[int, None, None]:
+        stops = [token for token in self._chat.stops if token is not None]
+        yield from self._stream(Request(tokens, limit, stops, *self._sampling), job)
+
+    def _prefill(self, tokens: list[int], job: Job) -> None:
+        if len(tokens) >= PAGE_ROWS:  # only whole pages are kept
+            list(self._stream(Request(tokens, max_tokens=0), job))
+
+    def _stream(self, request: Request, job: Job) -> Generator[int, None, None]:
+        with engine_errors_explained():
+            stream = self.engine.submit(request)
+            job.on_cancel(stream.cancel)
+            try:
+                for output in stream:
+                    job.keep_alive()  # a long prompt yields nothing for a while
+                    if output.token is not None:
+                        stream.set_due(job.deadline() - CLAUSE_SECONDS)
+                        yield output.token
+            finally:
+                stream.cancel()

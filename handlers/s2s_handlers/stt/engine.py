@@ -1,0 +1,115 @@
+"""Whisper in the engine, which decodes every call's speech together. docs/engine.md explains it."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from s2s import Job
+from s2s.messages import Samples
+from s2s_handlers._cpu import Threads
+from s2s_handlers._engine.models.whisper.client import WhisperClient
+from s2s_handlers._engine.models.whisper.messages import Output, Request, Rules, Setup
+from s2s_handlers._engine_setup import engine_device, engine_errors_explained, starting
+from s2s_handlers._hub import CHECKPOINT, read_json
+from s2s_handlers._mel import mel_filters
+from s2s_handlers._torch import Device, Precision
+from s2s_handlers.stt._whisper import (
+    FULL_WINDOW,
+    Reading,
+    Scores,
+    Whisper,
+    _Cancelled,
+    chances,
+    fetch_checkpoint,
+    load_tokenizer,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Clip:
+    """Stands for the encoder's output, which stays in the engine and is made when first needed."""
+
+    number: int
+    samples: Samples
+    job: Job
+
+
+class EngineSTT(Whisper):
+    def __init__(
+        self,
+        model: str = "openai/whisper-large-v3-turbo",
+        language: str | list[str] | None = None,
+        device: Device = "auto",
+        dtype: Precision = "auto",
+        threads: Threads = None,
+    ) -> None:
+        place, folder = engine_device(device, threads), fetch_checkpoint(model, CHECKPOINT)
+        config = read_json(folder / "config.json") | read_json(
+            folder / "generation_config.json", optional=True
+        )
+        tokenizer = load_tokenizer(folder)
+        end = tokenizer.token_to_id("<|endoftext|>")
+        no_speech = tokenizer.token_to_id("<|nospeech|>") or tokenizer.token_to_id("<|nocaptions|>")
+        symbols = [token for token in config.get("suppress_tokens") or () if token < end]
+        rules = Rules(end, no_speech, symbols, [end, *tokenizer.encode(" ", add_special_tokens=False).ids])
+        setup = Setup(
+            folder, mel_filters(config["num_mel_bins"]), rules, place, None if dtype == "auto" else dtype
+        )
+        self._numbers = itertools.count()
+        with starting(model, place):
+            self.engine = WhisperClient(setup)
+        try:
+            super().__init__(tokenizer, config["vocab_size"] >= 51865, language, FULL_WINDOW)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def ready(self) -> bool:
+        return self.engine.running
+
+    def close(self) -> None:
+        self.engine.close()
+
+    @classmethod
+    def extras(cls, options: Mapping[str, Any]) -> Sequence[str]:
+        return ("torch",)
+
+    def _run(self, job: Job, step: Callable[..., T], *arguments: Any) -> T:
+        if isinstance(result := super()._run(job, step, *arguments), Clip):
+            result.job = job
+        return result
+
+    def _encode(self, samples: Samples, window: float) -> Clip:
+        return Clip(next(self._numbers), samples, Job())
+
+    def _detect(self, encoded: Clip) -> Mapping[str, float]:
+        logits = self._logits(encoded, self._prompt("en")[:1])
+        return dict(zip(self._known, chances(logits[list(self._known.values())]).tolist(), strict=True))
+
+    def _opening(self, encoded: Clip, language: str) -> Scores:
+        return self._logits(encoded, self._prompt(language))
+
+    def _decode(self, encoded: Clip, language: str, max_tokens: int, job: Job) -> Reading:
+        found = self._ask(encoded, self._prompt(language), max_tokens)
+        confidence = found.log_probability / (len(found.tokens) + 1)
+        text = self._tokenizer.decode(found.tokens).strip()
+        return Reading(text, found.stop == "end", confidence, found.no_speech)
+
+    def _logits(self, clip: Clip, prompt: list[int]) -> Scores:
+        logits = self._ask(clip, prompt, max_tokens=0).logits
+        assert logits is not None
+        return logits
+
+    def _ask(self, clip: Clip, prompt: list[int], max_tokens: int) -> Output:
+        with engine_errors_explained():
+            stream = self.engine.submit(
+                Request(clip.number, clip.samples, prompt, max_tokens, clip.job.deadline())
+            )
+            clip.job.on_cancel(stream.cancel)
+            for output in stream:
+                return output
+        raise _Cancelled
