@@ -69,9 +69,8 @@ def test_whisper_gives_the_logits_of_transformers(tmp_path):
         )
         logits = model(features.input_features, decoder_input_ids=torch.tensor([request.prompt])).logits[0]
         np.testing.assert_allclose(outputs[stream][0].logits, logits[-1], atol=2e-3)
-        assert outputs[stream][0].no_speech == pytest.approx(
-            logits[0].softmax(-1)[setup.rules.no_speech], rel=0.01
-        )
+        no_speech = logits[0].softmax(-1)[setup.rules.no_speech].item()
+        assert outputs[stream][0].no_speech == pytest.approx(no_speech, rel=0.01)
 
 
 @slow

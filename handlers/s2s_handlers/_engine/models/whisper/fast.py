@@ -32,9 +32,8 @@ class FastBackend:
         # The encoder's one line has the slot, and then the samples.
         self._window = np.zeros((1, 1 + WINDOW_SAMPLES), np.float32)
         self.encoder = Step(card, self._encode, [1], self._window[0].tolist(), torch.float32)
-        self.decoder = Step(
-            card, self._decode, DECODE_SIZES, self._line(Line(0, 0, 0, False), slots), torch.int64
-        )
+        padding = self._line(Line(0, 0, 0, False), slots)
+        self.decoder = Step(card, self._decode, DECODE_SIZES, padding, torch.int64)
         if card.device.type == "cuda":  # else Triton's interpreter runs the steps
             compile_steps(card, [self.decoder])
             capture_steps([self.encoder, self.decoder])

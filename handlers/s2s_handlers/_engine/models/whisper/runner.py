@@ -98,9 +98,7 @@ class WhisperRunner(Runner):
             if it.fed == 0:
                 it.no_speech = choices[start][2]
             it.fed, start = it.fed + end - start, end
-            if it.fed >= len(it.request.prompt) and (
-                output := self._advance(it, end - 1, *choices[end - 1][:2])
-            ):
+            if output := self._advance(it, end - 1, *choices[end - 1][:2]):
                 self._remove(it)
                 outputs.append(output)
         return outputs
