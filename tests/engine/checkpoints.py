@@ -1,4 +1,4 @@
-"""Small models with random weights, written by transformers, whose every output depends on the whole input."""
+"""Small models with random weights, written by transformers. Every output depends on the whole input."""
 
 import numpy as np
 import torch
