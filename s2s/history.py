@@ -148,14 +148,22 @@ class History:
         def overflows() -> bool:
             return _tokens(past + latest + results) > context
 
-        shortened = []
-        if fullness > (1 if at_reply else 2) or overflows():
+        shortened: dict[Entry, None] = {}  # an ordered set
+
+        def shorten_past(chars: int) -> None:
+            nonlocal fullness
             for entry in _with_role("tool", past):
                 before = share(entry)
-                if (fullness > 0.5 or overflows()) and self._shorten(entry):
-                    shortened.append(entry)
+                if (fullness > 0.5 or overflows()) and self._shorten(entry, chars):
+                    shortened[entry] = None
                     fullness -= before - share(entry)
-            if fullness > 0.75:  # or the next trim would come too soon
+
+        if fullness > (1 if at_reply else 2) or overflows():
+            # Each further step is taken only if the next trim would otherwise come too soon.
+            shorten_past(_KEPT_OF_RESULT)
+            if fullness > 0.75:
+                shorten_past(0)
+            if fullness > 0.75:
                 needed = self._calls_still_needed(past)
                 for entry in list(past):
                     if fullness <= 0.5 and entry.message.role == "user":
@@ -164,7 +172,9 @@ class History:
                         removed.append(entry)
                         past.remove(entry)
                         fullness -= share(entry)
-            shortened += [entry for entry in results if overflows() and self._shorten(entry)]
+            for entry in results:
+                if overflows() and self._shorten(entry, _KEPT_OF_RESULT):
+                    shortened[entry] = None
         gone = set(removed)
         self._entries = [entry for entry in self._entries if entry not in gone]
         ids = (
@@ -196,8 +206,8 @@ class History:
                 tokens -= entry.tokens
         return excess
 
-    def _shorten(self, result: Entry) -> bool:
-        text = result.message.text[:_KEPT_OF_RESULT] + _SHORTENED
+    def _shorten(self, result: Entry, chars: int) -> bool:
+        text = result.message.text[:chars] + _SHORTENED
         if len(text) >= len(result.message.text):
             return False
         result.message = replace(result.message, text=text)

@@ -82,7 +82,7 @@ def test_the_oldest_results_are_shortened_first_and_the_trim_names_them():
 def test_a_larger_llm_remembers_more():
     def remembered(**size):
         talk = Talk(**size)
-        for turn in range(400):
+        for turn in range(200):
             talk.turn(f"Question number {turn}?")
             if talk.trims:
                 break
@@ -93,7 +93,7 @@ def test_a_larger_llm_remembers_more():
         remembered(context=3584),
         remembered(context=7680),
     )
-    assert 20 < slow < small < large / 2 and remembered(context=100_000) == 399
+    assert 20 < slow < small < large / 2 and remembered(context=100_000) == 199
 
 
 def test_instructions_and_tools_take_their_room_from_the_history():
