@@ -122,7 +122,7 @@ def test_a_registered_handler(name, url, need, tmp_path, monkeypatch, steady_voi
         real = kind == "faster-whisper"  # what the three share is tried with real weights
         need(real or not extras.missing("torch"), "torch")
         options = {"model": WHISPER if real else random_whisper(tmp_path), "language": "en"}
-        options |= {"window": 10 if kind == "mlx" else 15} if kind != "transformers" else {}
+        options |= {"mlx": {"window": 10}, "faster-whisper": {"window": 15}}.get(kind, {})
     with load(need, stage, type=kind, **options) as handler:
         check_handler(handler, stage)
 

@@ -20,7 +20,8 @@ from s2s_handlers._engine.models.whisper import messages as whisper
 from s2s_handlers._engine.models.whisper import startup as whisper_startup
 from s2s_handlers._engine.models.whisper.network import Network
 from s2s_handlers._engine.models.whisper.runner import WhisperRunner
-from tests.engine.checkpoints import drain, noise, write_llm, write_whisper
+from tests.engine.checkpoints import noise, write_llm, write_whisper
+from tests.engine.rig import drain
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 CARD = Card.of(DEVICE)

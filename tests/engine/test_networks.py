@@ -16,6 +16,7 @@ from s2s_handlers.llm.engine import EngineLLM
 from s2s_handlers.llm.transformers import TransformersLLM
 from s2s_handlers.stt.engine import EngineSTT
 from s2s_handlers.stt.transformers import TransformersSTT
+from tests.engine.rig import drain
 from tests.handlers.conftest import piper, say  # noqa: F401
 from tests.handlers.rig import conversation, run, written
 
@@ -28,7 +29,7 @@ def test_batched_and_cached_replies_are_those_of_transformers(tmp_path, family):
     import torch
 
     from s2s_handlers._engine.models.llm.startup import open_runner
-    from tests.engine.checkpoints import drain, write_llm
+    from tests.engine.checkpoints import write_llm
 
     def greedy(tokens):
         for _ in range(6):
@@ -52,7 +53,7 @@ def test_whisper_gives_the_logits_of_transformers(tmp_path):
     import transformers
 
     from s2s_handlers._engine.models.whisper.startup import open_runner
-    from tests.engine.checkpoints import drain, noise, write_whisper
+    from tests.engine.checkpoints import noise, write_whisper
 
     model, setup = write_whisper(tmp_path)
     requests = [

@@ -12,11 +12,13 @@ import torch
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
-@pytest.mark.parametrize("name", ["kernel_cases.py", "compiler_cases.py"])
+@pytest.mark.parametrize(
+    "name", ["engine/kernel_cases.py", "qwen3/engine/kernel_cases.py", "engine/compiler_cases.py"]
+)
 def test_the_cuda_path(name, need):
     need(importlib.util.find_spec("triton"), "Triton")
-    interpret = name == "kernel_cases.py" and not torch.cuda.is_available()
-    command = [sys.executable, "-m", "pytest", "-q", "--timeout=0", str(Path(__file__).with_name(name))]
+    interpret = name.endswith("kernel_cases.py") and not torch.cuda.is_available()
+    command = [sys.executable, "-m", "pytest", "-q", "--timeout=0", str(Path(__file__).parents[1] / name)]
     environment = os.environ | {"TRITON_INTERPRET": str(int(interpret))}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,13 +1,14 @@
-"""Compiles, without a GPU, what an RTX 3060 would run for 1.7B."""
+"""Compiles, without a GPU, what an RTX 3060 would run."""
 
 import json
 
+import pytest
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from s2s_handlers._engine.cuda import kernels
-from s2s_handlers._engine.cuda.ops import Card
+from s2s_handlers._engine.cuda import kernels, paged, paged_kernels
+from s2s_handlers._engine.cuda.ops import Card, Memory
 from s2s_handlers._engine.cuda.stack import Folder
 from s2s_handlers._engine.models.qwen3_tts.fast.backend import FastBackend
 from s2s_handlers._engine.models.qwen3_tts.fast.codec import FastCodec
@@ -32,7 +33,7 @@ class Ampere:
         return GPUTarget("cuda", 86, 32)
 
 
-def test_every_kernel_compiles_and_fits_in_shared_memory(tmp_path):
+def test_every_kernel_of_the_tts_compiles_and_fits_in_shared_memory(tmp_path):
     (tmp_path / CODEC_FOLDER).mkdir()
     for name, content in _json_files("1.7B", "custom_voice").items():
         (tmp_path / name).write_text(json.dumps(content))
@@ -49,4 +50,24 @@ def test_every_kernel_compiles_and_fits_in_shared_memory(tmp_path):
         for size in (step.sizes[0], step.sizes[-1]):
             step._function(step._table[:size].to("meta"))
     for kernel in (kernels.matmul, kernels.attention, kernels.sample, kernels.embed, kernels.carry):
+        assert 0 <= max(it.metadata.shared for it in kernel.device_caches[0][0].values()) <= SHARED_MEMORY
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "size", "dtype"), [(32, 8, 128, torch.bfloat16), (20, 20, 64, torch.float16)]
+)
+def test_paged_attention_compiles_and_fits_for_qwen3_and_whisper(heads, kv_heads, size, dtype):
+    card = Card(torch.device("meta"), 28, SHARED_MEMORY, overlap=False, compiling=True)
+    triton.runtime.driver.set_active(Ampere())
+    with torch.device("meta"):
+        cache, pages = (
+            torch.empty(1, 4096, kv_heads, 2, size, dtype=dtype),
+            torch.empty(2, 64, dtype=torch.long),
+        )
+        memory = Memory(cache, 4096, pages)
+        for rows, tiled in ((1, False), (64, True)):
+            qkv = torch.empty(rows, (heads + 2 * kv_heads) * size, dtype=dtype)
+            places = torch.empty(rows, 3, dtype=torch.long)
+            paged.attend(card, paged.store(card, qkv, places, memory, 0), places, memory, 0, tiled)
+    for kernel in (paged_kernels.store, paged_kernels.attend, paged_kernels.join):
         assert 0 <= max(it.metadata.shared for it in kernel.device_caches[0][0].values()) <= SHARED_MEMORY
