@@ -4,6 +4,7 @@ from s2s.text.asides import is_backchannel, is_echo, is_wordless
 from s2s.text.clauses import Clauses, split_sentences
 from s2s.text.documents import Sentence, read_document
 from s2s.text.encoding import decode_text
+from s2s.text.languages import load_rules, spoken_language
 from s2s.text.speakable import Speakable, speakable
 from s2s.text.wake import addressed
 
@@ -16,7 +17,9 @@ __all__ = [
     "is_backchannel",
     "is_echo",
     "is_wordless",
+    "load_rules",
     "read_document",
     "speakable",
     "split_sentences",
+    "spoken_language",
 ]
