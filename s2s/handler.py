@@ -67,7 +67,7 @@ class Handler(ABC, Generic[In, Out]):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        for name in ("process", "prepare", "check", "close"):
+        for name in ("process", "prepare", "check", "max_calls", "close"):
             method = getattr(cls, name)
             if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
                 raise S2SError(
@@ -84,6 +84,13 @@ class Handler(ABC, Generic[In, Out]):
     def reachable(self) -> bool:
         """False while its server is known to be down. It must be quick, on any thread."""
         return True
+
+    def max_calls(self) -> int | None:
+        """How many calls it can serve at once, smoothly, on this machine. None if it knows of no limit.
+
+        A server asks once, when every stage has loaded, so it may take a moment to time itself.
+        """
+        return None
 
     @abstractmethod
     def process(self, items: Iterator[In], job: Job) -> Iterator[Out]:
