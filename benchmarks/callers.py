@@ -55,7 +55,7 @@ class RtcCaller:
     def now(self):
         return time.monotonic() - self._origin
 
-    def microphone(self, count):
+    def microphone(self, count, late):
         """The frame that has just ended."""
         self._sent = round(self.now * RATE) if self._sent is None else self._sent + count
         frame = self.said[max(0, self._sent - count) : self._sent]

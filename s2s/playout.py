@@ -28,7 +28,7 @@ class Playout:
     def __init__(
         self, rate: int, script: Script, notify: Callable[[Notice], None], on_audio: Callable[[], None]
     ) -> None:
-        self.underruns = 0
+        self.underruns = 0  # gaps that the listener heard; a pause is not one
         self._rate = rate
         self._script = script
         self._notify = notify
@@ -40,6 +40,8 @@ class Playout:
         self._fade = max(1, round(_FADE * rate))
         self._level = self._fade  # the gain, in steps of one sample of the fade
         self._playing = self._ready = self._dry = self._finished = self._over = False
+        self._unbroken = False  # it has sounded, with no pause since
+        self._listener_dry = False
 
     def write(self, item: Text | Audio) -> None:
         """Waits while full."""
@@ -82,7 +84,7 @@ class Playout:
     def pause(self) -> None:
         with self._changed:
             if not self._over:  # what has played to its end stays heard
-                self._playing = False
+                self._playing = self._unbroken = False
 
     def stop(self) -> tuple[float, str]:
         """Silence it for good. Returns the seconds played, and the words heard."""
@@ -112,9 +114,15 @@ class Playout:
     def deadline(self) -> float:
         return time.monotonic() + self._buffered / self._rate
 
-    def take(self, count: int) -> Samples:
-        """Up to `count` samples. It never waits."""
+    def take(self, count: int, ran_dry: bool | None = None) -> Samples:
+        """Up to `count` samples. It never waits.
+
+        `ran_dry` says whether the listener has played all that it was given. By default it has, if the
+        last take came up short.
+        """
         with self._changed:
+            wanted, ran_dry = count, self._listener_dry if ran_dry is None else ran_dry
+            self._listener_dry = True
             if not self._playing:  # only the rest of the fade-out
                 count = min(count, self._level if self._played else 0)
             if self._over or self._dry or not count:
@@ -122,9 +130,11 @@ class Playout:
             if not self._buffered:
                 if self._played and self._playing:
                     self._dry = True
-                    self.underruns += 1
                 return silence(0)
             samples = self._apply_fade(self._pop(min(count, self._buffered)))
+            if ran_dry and self._unbroken:
+                self.underruns += 1
+            self._unbroken, self._listener_dry = self._playing, len(samples) < wanted
             if not self._played:
                 self._notify("sounding")
             self._played += len(samples)
@@ -188,16 +198,19 @@ class Speaker:
         self._source: tuple[str, Playout] | None = None
         self._callback: Callable[[], object] = lambda: None
 
-    def read(self, count: int) -> Samples:
-        """Exactly `count` samples: silence when the reply is held, paused or dry."""
+    def read(self, count: int, late: bool = False) -> Samples:
+        """Exactly `count` samples: silence when the reply is held, paused or dry.
+
+        `late` says that this read comes too late for the listener, who has heard a gap.
+        """
         source = self._source
-        samples = source[1].take(count) if source else silence(0)
+        samples = source[1].take(count, late or None) if source else silence(0)
         return samples if len(samples) == count else np.concatenate([samples, silence(count - len(samples))])
 
-    def take(self, count: int, reply_id: str) -> Samples:
-        """Up to `count` samples of that reply alone."""
+    def take(self, count: int, reply_id: str, ran_dry: bool | None = None) -> Samples:
+        """Up to `count` samples of that reply alone. See `Playout.take`."""
         source = self._source
-        return source[1].take(count) if source and source[0] == reply_id else silence(0)
+        return source[1].take(count, ran_dry) if source and source[0] == reply_id else silence(0)
 
     def on_audio(self, callback: Callable[[], object]) -> None:
         """Call this, from any thread, when there may be audio after none. It must not block."""

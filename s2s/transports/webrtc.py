@@ -31,6 +31,7 @@ from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Connect
 
 FRAME = RATE // 50  # 20 ms
 _OPUS_RATE = 48_000
+_JITTER_BUFFER = 0.06  # seconds; a browser is taken to hide a packet that is less late than this
 PATIENCE = 15.0  # seconds without a packet; a browser that sends no audio still reports every 5 or so
 
 _interface_addresses = aioice.ice.get_host_addresses
@@ -112,7 +113,7 @@ class SpeakerTrack(MediaStreamTrack):
 
     def __init__(
         self,
-        read: Callable[[int], Samples],
+        read: Callable[[int, bool], Samples],
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
@@ -121,6 +122,7 @@ class SpeakerTrack(MediaStreamTrack):
         self._clock, self._sleep = clock, sleep
         self._origin: float | None = None
         self._position = self._silent_frames = 0
+        self._behind = False
         self._codec = av.CodecContext.create("libopus", "w")
         self._codec.sample_rate, self._codec.layout, self._codec.format = RATE, "mono", "flt"
         self._codec.bit_rate = 64_000
@@ -129,11 +131,13 @@ class SpeakerTrack(MediaStreamTrack):
     async def recv(self) -> "av.Packet[av.AudioStream]":
         if self._origin is None:
             self._origin = self._clock()
-        late = self._clock() - self._origin - self._position / RATE
+        due = self._origin + self._position / RATE
+        await self._sleep(max(due - self._clock(), 0))
+        late = self._clock() - due
         if late > 0.2:  # a burst to catch up would stay in the far end's buffer as delay
             self._position += int(late * RATE) // FRAME * FRAME
-        await self._sleep(max(-late, 0))
-        packet = self._encode(self._read(FRAME))
+        was_behind, self._behind = self._behind, late > _JITTER_BUFFER
+        packet = self._encode(self._read(FRAME, self._behind and not was_behind))
         packet.pts, packet.time_base = self._position, Fraction(1, RATE)
         self._position += FRAME
         return packet

@@ -20,6 +20,10 @@ class Pacer:
         self._lead = max(lead, STEP)
         self._dry_at = 0.0  # when the client runs out: the moment it began, plus all that was sent since
 
+    def ran_dry(self, now: float) -> bool:
+        """Whether the client has played all that was sent, be it the reply or this server that is late."""
+        return now >= self._dry_at
+
     def top_up(
         self, take: Callable[[int], Samples], now: float, slack: float = 0.0
     ) -> tuple[Samples, float | None]:
@@ -30,7 +34,7 @@ class Pacer:
         self._dry_at += len(samples) / RATE
         if len(samples) == wanted:
             return samples, min(STEP, self._lead / 2) + slack / 2
-        # Asking once more as the client runs out is how the speaker learns of an underrun.
+        # Asking once more as the client runs out is how the speaker learns that it must refill.
         return samples, self._dry_at - now if len(samples) else None
 
 
@@ -94,8 +98,9 @@ class WebSocketCall:
                 reply_id, pacer = self.session.reply_id, Pacer(self._lead)
             wait = None
             if reply_id:
-                take = partial(speaker.take, reply_id=reply_id)
-                samples, wait = pacer.top_up(take, time.monotonic(), self.session.slack())
+                now = time.monotonic()
+                take = partial(speaker.take, reply_id=reply_id, ran_dry=pacer.ran_dry(now))
+                samples, wait = pacer.top_up(take, now, self.session.slack())
                 self.session.send_audio(samples)
             timer = None if wait is None else loop.call_later(wait, self._wake.set)
             await self._wake.wait()

@@ -95,6 +95,31 @@ def test_running_dry_counts_once_and_refills_before_going_on(playout):
     assert (len(playout.take(RATE)), playout.underruns) == (1600, 1)
 
 
+def test_a_hole_within_one_read_is_an_underrun(playout):
+    playout.write(level(0.1))
+    playout.play()
+    assert len(playout.take(1000)) == 800
+    playout.write(level(1))
+    assert (len(playout.take(1000)), len(playout.take(1000)), playout.underruns) == (1000, 1000, 1)
+
+
+def test_silence_that_the_listener_cannot_hear_as_a_gap_is_no_underrun(playout):
+    playout.play()
+    playout.take(100)  # before the reply
+    playout.write(level(1))
+    playout.take(100)
+    playout.pause()
+    playout.take(RATE)
+    playout.play()
+    playout.take(RATE, ran_dry=True)  # after a pause
+    playout.take(100)
+    playout.write(level(1))
+    assert len(playout.take(RATE, ran_dry=False)) == RATE  # the client still had some
+    playout.take(100)  # after the last sound
+    playout.finish()
+    assert playout.underruns == 0
+
+
 def test_resampling_loses_no_samples_at_the_end(playout):
     for _ in range(10):
         playout.write(level(0.1, 22_050))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,12 +12,15 @@ from hypothesis import strategies as st
 
 from s2s.audio import from_pcm16, silence
 from s2s.messages import Audio
+from s2s.playout import Playout, Speaker
+from s2s.script import Script
 from s2s.transports.realtime.formats import G711, Narrower, Pcm
 from s2s.transports.realtime.intake import Intake, slack_for
 from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Session
 from s2s.transports.realtime.setup import Setup
 from s2s.transports.webrtc import Microphone, PacketOrder, SpeakerTrack
 from s2s.transports.websocket import Pacer, WebSocketCall
+from s2s_pipelines.bench.load_caller import Playback, Turn
 from tests.fakes import tone
 
 RATE = 24_000
@@ -49,7 +53,7 @@ def test_input_is_gathered_only_in_a_crowd_and_its_end_is_not_kept(calls, pieces
 def test_the_track_is_silent_between_replies_and_clean_after():
     async def play():
         frames = iter(np.concatenate([tone(0.2, RATE).samples, silence(RATE // 2)] * 2).reshape(-1, 480))
-        track = SpeakerTrack(lambda _: next(frames), lambda: 0, lambda _: asyncio.sleep(0))
+        track = SpeakerTrack(lambda *_: next(frames), lambda: 0, lambda _: asyncio.sleep(0))
         for _ in range(70):
             packet = await track.recv()
             microphone.take(RtpPacket(timestamp=2 * packet.pts, payload=bytes(packet)))
@@ -93,7 +97,7 @@ def test_packets_wait_only_for_a_missing_one(arrivals, releases):
 
 
 def test_lost_or_damaged_audio_becomes_silence_of_at_most_a_second():
-    track, heard = SpeakerTrack(lambda count: tone(count / RATE, RATE).samples), []
+    track, heard = SpeakerTrack(lambda count, late: tone(count / RATE, RATE).samples), []
     microphone, opus = (
         Microphone(lambda pcm16, rate: heard.append(Audio(from_pcm16(pcm16), rate))),
         bytes(asyncio.run(track.recv())),
@@ -137,7 +141,7 @@ def test_the_track_is_paced_from_its_origin_and_skips_a_long_stall():
 
     async def pull():
         nonlocal now
-        track = SpeakerTrack(silence, lambda: now, oversleep)
+        track = SpeakerTrack(lambda count, late: silence(count), lambda: now, oversleep)
         for index in range(102):
             now += 1.0 if index == 100 else 0
             packet = await track.recv()
@@ -146,6 +150,43 @@ def test_the_track_is_paced_from_its_origin_and_skips_a_long_stall():
     asyncio.run(pull())
     assert [stamp for stamp, _ in sent[:100]] == pytest.approx(np.arange(100) * 0.02)
     assert all(0 <= moment - stamp < 0.025 for stamp, moment in sent)
+
+
+def playing(seconds):
+    speaker, playout = Speaker(RATE), Playout(RATE, Script(), lambda _: None, lambda: None)
+    speaker.connect("reply", playout)
+    playout.write(tone(seconds, RATE))
+    playout.play()
+    return speaker, playout
+
+
+@pytest.mark.parametrize(("stall", "gaps"), [(0.03, 0), (0.1, 2), (1, 2)])
+def test_a_late_server_counts_the_gaps_that_a_websocket_caller_hears(stall, gaps):
+    (speaker, playout), pacer, now, heard = playing(9), Pacer(0.06), 100.0, Playback(Turn("", True))
+    for index in range(30):
+        take = partial(speaker.take, reply_id="reply", ran_dry=pacer.ran_dry(now))
+        samples, wait = pacer.top_up(take, now)
+        heard.play(samples, now)
+        now += wait + (stall if index in (10, 20) else 0)
+    assert playout.underruns == heard.turn.gaps == gaps
+
+
+@pytest.mark.parametrize(("stall", "gaps"), [(0.05, 0), (0.18, 2), (1, 2)])
+def test_a_late_track_counts_each_stall_once(stall, gaps):
+    (speaker, playout), now = playing(9), 50.0
+
+    async def sleep(seconds):
+        nonlocal now
+        now += seconds
+
+    async def pull():
+        track = SpeakerTrack(speaker.read, lambda: now, sleep)
+        for index in range(60):
+            await sleep(stall if index in (10, 40) else 0)
+            await track.recv()
+
+    asyncio.run(pull())
+    assert playout.underruns == gaps
 
 
 def test_a_client_that_stops_reading_loses_its_call(brief):
