@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,8 +56,8 @@ def test_any_conversation_fits_with_its_system_messages_and_its_whole_question_o
         return
     assert len(chat.prompt(messages)[0]) <= 400
     text = shown(chat, messages)
-    assert text.startswith("<|im_start|>system\nBe brief.<|im_end|>")
-    assert "Note." in text and f"{question}<|im_end|>" in text
+    assert text.startswith("<|im_start|>system\nBe brief.\n\nNote.<|im_end|>")
+    assert f"{question}<|im_end|>" in text
 
 
 def test_results_too_long_for_the_context_are_marked_as_cut_and_leave_the_history(chat):
@@ -78,6 +80,13 @@ def test_a_long_call_is_trimmed_seldom_and_before_the_user_has_spoken(chat):
         said.append(f"A{turn}")
         last = tokens
     assert 1 <= restarts <= 8
+
+
+def test_a_prompt_that_fits_is_rendered_and_encoded_once(chat, monkeypatch):
+    for name in ("_fill", "_encode"):
+        monkeypatch.setattr(chat, name, Mock(wraps=getattr(chat, name)))
+    chat.prompt(conversation("Hi", "Hello.", "Who are you?"))
+    assert (chat._fill.call_count, chat._encode.call_count) == (1, 1)
 
 
 def test_instructions_that_leave_no_room_are_refused(chat):

@@ -116,4 +116,4 @@ def test_a_template_without_tools_refuses_them_but_reads_their_results(model):
     llm, network = model(CHATML)
     answered = (Message("assistant", "", (OSLO,)), Message("tool", json.dumps("Dry"), call_id="1"))
     run(llm, Prompt(ASKED.messages + answered))
-    assert 'user\nA tool answered: "Dry"' in network.prompt
+    assert 'Rain?\n\nA tool answered: "Dry"<|im_end|>' in network.prompt

@@ -16,11 +16,13 @@ from tokenizers.decoders import DecodeStream
 
 from s2s import Failure, Message, Prompt, S2SError, Tool, ToolCall, TooLong
 from s2s_handlers._hub import read_json
+from s2s_handlers.llm._order import in_order
 from s2s_handlers.llm._tool_calls import BARE, CALL, END_CALL, END_THINK, TAGGED, THINK, Form
 from s2s_handlers.llm._wire import message_fields, tool_fields
 
 _UNSAID = "\ue000unsaid\ue000"  # stands for the user's next words
 _CUT = " [cut]"
+_MARKER_TOKENS = 8  # the most that a template adds to a message
 _SHORTEST_CUT = 16  # tokens; cutting a shorter message gains nothing
 
 
@@ -46,27 +48,37 @@ class Chat:
             i for i, t in added.items() if t.special and t.content not in (THINK, END_THINK, CALL, END_CALL)
         }
         controls = [t.content for t in added.values() if t.special or t.content[0] in "<["]
-        self._controls = re.compile(f"(?={'|'.join(map(re.escape, controls)) or '(?!)'})(.)", re.DOTALL)
+        self._controls = re.compile(
+            "|".join(f"{re.escape(c[0])}(?={re.escape(c[1:])})" for c in controls) or "(?!)"
+        )
         self.stops = {self._tokenizer.token_to_id(self._named_tokens.get("eos_token", ""))}
         for file in ("config.json", "generation_config.json"):
             ids = read_json(folder / file, optional=True).get("eos_token_id")
             self.stops.update(ids if isinstance(ids, list) else [ids])
         self.tool_form = self._find_tool_form()
+        self._takes_system = self._shows_system_message()
 
     def prompt(self, prompt: Prompt, forced: str = "") -> tuple[list[int], str]:
         """The tokens that ask for a reply, and how they have begun it: with `forced`, or a thinking tag."""
-        text = self._render(self._fit(prompt, len(self._encode(forced))), prompt.tools)
-        if text.rstrip().endswith(THINK):
-            if self._thinking and not forced:
-                return self._encode(text), THINK
-            text += f"\n{END_THINK}\n\n"
-        return self._encode(text + forced), forced
+        opening = forced
+
+        def begin_reply(text: str) -> str:
+            nonlocal opening
+            if text.rstrip().endswith(THINK):
+                if self._thinking and not forced:
+                    opening = THINK
+                    return text
+                text += f"\n{END_THINK}\n\n"
+            return text + forced
+
+        tokens = self._tokens(prompt, begin_reply, forced)
+        return tokens, opening
 
     def prefix(self, history: Prompt) -> list[int]:
         """How the prompt will begin, whatever the user says after `history`."""
         prompt = replace(history, messages=(*history.messages, Message("user", _UNSAID)))
-        text = self._render(self._fit(prompt), prompt.tools)
-        return self._encode(text.rpartition(_UNSAID)[0].rstrip(" "))  # a space joins the word after it
+        # A space joins the word after it.
+        return self._tokens(prompt, lambda text: text.rpartition(_UNSAID)[0].rstrip(" "))
 
     def decoder(self) -> Callable[[int], str]:
         """Gives each token's text. A character that spans tokens comes whole, with its last."""
@@ -77,7 +89,15 @@ class Chat:
         return len(self._encode(self._defuse(text)))
 
     def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
+        # Of the tokenizer's methods, only those for a batch release the GIL.
+        return self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def _tokens(self, prompt: Prompt, finish: Callable[[str], str], forced: str = "") -> list[int]:
+        """A prompt that is well within the room, as nearly all are, is rendered and encoded once."""
+        tokens = self._encode(finish(self._render(prompt.messages, prompt.tools)))
+        if len(tokens) + _MARKER_TOKENS // 2 * len(prompt.messages) <= self._room * 7 // 8:
+            return tokens
+        return self._encode(finish(self._render(self._fit(prompt, len(self._encode(forced))), prompt.tools)))
 
     def _fit(self, prompt: Prompt, reserved: int = 0) -> list[Message]:
         """Keep the system messages, the whole question, and the newest history that there is room for.
@@ -93,7 +113,7 @@ class Chat:
             return self._room - len(self._encode(self._render([*instructions, *turns], prompt.tools)))
 
         def size(message: Message) -> int:
-            return self.count_tokens(message.text + "".join(map(repr, message.tool_calls))) + 8
+            return self.count_tokens(message.text + "".join(map(repr, message.tool_calls))) + _MARKER_TOKENS
 
         def forget(count: int) -> None:
             """Leave out at least so many of the oldest messages, up to a question."""
@@ -129,33 +149,18 @@ class Chat:
 
     def _defuse(self, text: str) -> str:
         """A zero-width space keeps a string such as <|im_end|> from becoming its control token."""
-        return self._controls.sub("\\1\u200b", text.encode(errors="replace").decode())
+        return self._controls.sub(lambda first: first[0] + "\u200b", text.encode(errors="replace").decode())
 
-    def _render(self, messages: list[Message], tools: Sequence[Tool]) -> str:
-        if self.tool_form is None:  # it can still read what a tool said
-            tools = ()
-            messages = [
-                Message("user", f"A tool answered: {m.text}") if m.role == "tool" else Message(m.role, m.text)
-                for m in messages
-                if m.text or not m.tool_calls
-            ]
+    def _render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        calls_tools = self.tool_form is not None
         try:
-            return self._fill(messages, tools)
-        except jinja2.TemplateError as error:
-            refusal = error
-        # Some templates take only turns that alternate, the user's first.
-        turns = [Message("user", "")]
-        for message in messages:
-            role = "user" if message.role == "system" else message.role
-            before = turns.pop().text if turns[-1].role == role != "tool" else ""
-            turns.append(replace(message, role=role, text=f"{before}\n\n{message.text}".strip()))
-        try:
-            return self._fill(turns, tools)
-        except jinja2.TemplateError:
+            ordered = in_order(messages, tools=calls_tools, system=self._takes_system)
+            return self._fill(ordered, tools if calls_tools else ())
+        except jinja2.TemplateError as refusal:
             raise S2SError(f"The model's chat template refused the conversation: {refusal}") from refusal
 
     def _fill(self, messages: list[Message], tools: Sequence[Tool]) -> str:
-        given: dict[str, Any] = {"messages": [message_fields(message, _arguments) for message in messages]}
+        given: dict[str, Any] = {"messages": [message_fields(m, parse_arguments=True) for m in messages]}
         given["tools"] = [tool_fields(tool) for tool in tools] or None
         return self._template.render(
             self._named_tokens | self._defuse_all(given),
@@ -169,6 +174,12 @@ class Chat:
         if isinstance(value, list | tuple):
             return [self._defuse_all(item) for item in value]
         return self._defuse(value) if isinstance(value, str) else value
+
+    def _shows_system_message(self) -> bool:
+        try:
+            return _UNSAID in self._fill([Message("system", _UNSAID), Message("user", "?")], ())
+        except jinja2.TemplateError:
+            return False
 
     def _find_tool_form(self) -> Form | None:
         """See how the template itself writes a call, if it also tells the model of the tools."""
@@ -185,14 +196,6 @@ class Chat:
         return next(
             (form for form in (TAGGED, BARE) if form.start("called") in text and "offered" in text), None
         )
-
-
-def _arguments(text: str) -> Any:
-    """Templates want a call's arguments as an object."""
-    try:
-        return json.loads(text)
-    except ValueError:
-        return {}
 
 
 def _template(folder: Path, config: dict[str, Any]) -> jinja2.Template:

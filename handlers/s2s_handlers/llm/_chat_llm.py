@@ -48,10 +48,12 @@ class ChatLLM(Handler[Prompt, Text | ToolCall | Usage]):
         self.calls_tools = self._chat.tool_form is not None
 
     @abstractmethod
-    def _generate(self, tokens: list[int], history: int, limit: int, job: Job) -> Generator[int, None, None]:
-        """Yield the tokens that follow the prompt `tokens`, a stop token too, until closed or cancelled.
+    def _generate(
+        self, tokens: list[int], prompt: Prompt, limit: int, job: Job
+    ) -> Generator[int, None, None]:
+        """Yield the tokens that follow the prompt's `tokens`, a stop token too, until closed or cancelled.
 
-        No more than `limit` are asked for. The prompt's first `history` tokens come before its last message.
+        No more than `limit` are asked for.
         """
 
     @abstractmethod
@@ -76,10 +78,9 @@ class ChatLLM(Handler[Prompt, Text | ToolCall | Usage]):
 
     def _reply(self, prompt: Prompt, job: Job) -> Iterator[Text | ToolCall | Usage]:
         tokens, opening = self._chat.prompt(prompt, self._forced(prompt, job.settings.tool_choice))
-        history = len(self._chat.prefix(replace(prompt, messages=prompt.messages[:-1])))
         limit = min(job.settings.max_tokens or self._max_tokens, self._context - len(tokens))
         reply: list[int] = []
-        with closing(self._generate(tokens, history, limit, job)) as generated:
+        with closing(self._generate(tokens, prompt, limit, job)) as generated:
             written = self._until_the_end(generated, reply, limit, job)
             pieces = itertools.chain([opening], map(self._chat.decoder(), written))
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -76,8 +77,11 @@ class InProcessLLM(ChatLLM):
     def close(self) -> None:
         self._worker.close()
 
-    def _generate(self, tokens: list[int], history: int, limit: int, job: Job) -> Generator[int, None, None]:
+    def _generate(
+        self, tokens: list[int], prompt: Prompt, limit: int, job: Job
+    ) -> Generator[int, None, None]:
         random = np.random.default_rng(self._seed)
+        history = len(self._chat.prefix(replace(prompt, messages=prompt.messages[:-1])))
         slot = self._worker.call(self._caches.take, tokens, history, job)
         unread = tokens[len(slot.tokens) :]
         try:

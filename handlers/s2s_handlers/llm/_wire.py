@@ -1,30 +1,67 @@
 """Messages and tools in OpenAI's shape, which chat templates expect too."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Mapping
 from typing import Any
 
-from s2s import Message, Tool
+from s2s import Message, Tool, ToolCall
+
+_MOST_INLINED = 100  # references in one schema; each may double its size
 
 
 def tool_fields(tool: Tool) -> dict[str, Any]:
-    schema = dict(tool.parameters) or {"type": "object", "properties": {}}
+    schema = inline_references(tool.parameters) or {"type": "object", "properties": {}}
     return {
         "type": "function",
         "function": {"name": tool.name, "description": tool.description, "parameters": schema},
     }
 
 
-def message_fields(message: Message, arguments: Callable[[str], Any] = str) -> dict[str, Any]:
+def message_fields(message: Message, *, parse_arguments: bool = False) -> dict[str, Any]:
+    """A server takes a call's arguments as a string of JSON, and a template as an object."""
     fields: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.call_id:
         fields["tool_call_id"] = message.call_id
     if message.tool_calls:
-        fields["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": arguments(call.arguments)},
-            }
-            for call in message.tool_calls
-        ]
+        fields["tool_calls"] = [_call_fields(call, parse_arguments) for call in message.tool_calls]
     return fields
+
+
+def _call_fields(call: ToolCall, parse_arguments: bool) -> dict[str, Any]:
+    """Arguments that are no JSON object go as an empty one, or every later turn would be refused."""
+    text = call.arguments
+    try:
+        parsed = json.loads(text)
+        json.dumps(parsed, allow_nan=False)  # Python reads NaN, and servers do not
+    except (ValueError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, dict):
+        text, parsed = "{}", {}
+    function = {"name": call.name, "arguments": parsed if parse_arguments else text}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def inline_references(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Ollama drops a `$ref`, as do templates that list the arguments. A recursive one has to stay."""
+    sections = [key for key in ("$defs", "definitions") if isinstance(schema.get(key), Mapping)]
+    targets = {f"#/{key}/{name}": target for key in sections for name, target in schema[key].items()}
+    inlined, kept = 0, False
+
+    def expand(node: Any, within: tuple[str, ...]) -> Any:
+        nonlocal inlined, kept
+        if isinstance(node, list | tuple):
+            return [expand(item, within) for item in node]
+        if not isinstance(node, Mapping):
+            return node
+        fields = {key: expand(value, within) for key, value in node.items()}
+        if not isinstance(reference := node.get("$ref"), str):
+            return fields
+        if not isinstance(targets.get(reference), Mapping) or reference in within or inlined == _MOST_INLINED:
+            kept = True
+            return fields
+        inlined += 1
+        del fields["$ref"]
+        return expand(targets[reference], (*within, reference)) | fields
+
+    expanded = expand({key: value for key, value in schema.items() if key not in sections}, ())
+    return {**expanded, **{key: schema[key] for key in sections if kept}}

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
-from s2s import Job
+from s2s import Job, Prompt
 from s2s_handlers._cpu import Threads
 from s2s_handlers._engine.models.config import PAGE_ROWS
 from s2s_handlers._engine.models.llm.client import LLMClient
@@ -54,7 +54,9 @@ class EngineLLM(ChatLLM):
     def extras(cls, options: Mapping[str, Any]) -> Sequence[str]:
         return ("torch",)
 
-    def _generate(self, tokens: list[int], history: int, limit: int, job: Job) -> Generator[int, None, None]:
+    def _generate(
+        self, tokens: list[int], prompt: Prompt, limit: int, job: Job
+    ) -> Generator[int, None, None]:
         stops = [token for token in self._chat.stops if token is not None]
         yield from self._stream(Request(tokens, limit, stops, *self._sampling), job)
 
