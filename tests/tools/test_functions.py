@@ -92,6 +92,14 @@ def test_arguments_are_converted_or_refused_by_name(make, arguments, answer):
     assert ask(make(tools=[book]), f"book {arguments}").startswith(answer)
 
 
+def test_a_stray_argument_to_a_tool_that_takes_none_is_ignored(make):
+    def clock() -> str:
+        """The time."""
+        return "Noon."
+
+    assert list(make(tools=[clock]).chat(['clock {"zone": "here"}', "clock null"])) == ["Noon.", "Noon."]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

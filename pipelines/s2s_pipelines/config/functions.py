@@ -46,6 +46,8 @@ class Function:
         self.spec = Tool(name, description, schema)
 
     def __call__(self, arguments: str) -> Any:
+        if not self.spec.parameters["properties"]:  # small models make one up, and it can mean nothing
+            arguments = "{}"
         try:
             call = self._adapter.validate_json(arguments.strip() or "{}")
         except ValidationError as error:  # brief, so that the LLM can try again
