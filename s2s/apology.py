@@ -11,6 +11,7 @@ from s2s.job import Job
 from s2s.messages import Audio, Text
 
 APOLOGY = "Sorry, something went wrong."
+TOO_LONG = "Sorry, that was too long for me. Please say it more briefly."
 
 
 class RecordedApology(Handler[Text, Text | Audio]):

@@ -74,9 +74,12 @@ class Conversation:
     @settings.setter
     def settings(self, settings: Settings) -> None:
         self._settings = settings
-        self._limits = Limits.of(
-            self._stages.llm, settings.instructions, self._tools(settings), self._max_chars
-        )
+        self._size_history()
+
+    def _size_history(self) -> None:
+        llm, settings = self._stages.llm, self._settings
+        self._sized_for = llm.context_tokens
+        self._limits = Limits.of(llm, settings.instructions, self._tools(settings), self._max_chars)
 
     def prompt(self, settings: Settings, pending: str | None = None) -> Prompt:
         """For a reply. `pending` is a turn that is not committed yet."""
@@ -116,6 +119,8 @@ class Conversation:
         return previous
 
     def _trim(self, *, at_reply: bool, coming: Entry | None = None) -> bool:
+        if self._sized_for != self._stages.llm.context_tokens:  # a server may tell it only in an error
+            self._size_history()
         if trimmed := self.history.trim(self._limits, at_reply=at_reply, coming=coming):
             self._emit(trimmed)
         return trimmed is not None
@@ -151,7 +156,8 @@ class Conversation:
         `on_result` is told whether a reply is now due, which it is once these calls have finished, whatever
         else is running. It is not when the client has calls of its own, since the client then asks for one.
         """
-        theirs, for_client = {tool.name for tool in settings.tools}, {}
+        theirs = {tool.name for tool in settings.tools}
+        for_client: dict[str, ToolCall] = {}
         unfinished: set[str] = set()
 
         def finish(call: ToolCall, result: str, failed: bool) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from s2s.errors import StageError
-from s2s.events import Delays
+from s2s.apology import APOLOGY, TOO_LONG
+from s2s.errors import StageError, TooLong
+from s2s.events import Delays, Outcome
 from s2s.job import Chain, Job
 from s2s.messages import Prompt, Settings, Text, ToolCall, Usage
 from s2s.playout import Notice, Playout, Speaker
@@ -45,6 +46,7 @@ class Reply:
         self.usage: Usage | None = None
         self.made = False  # all of it, though it may have long to play
         self.failed = False
+        self.too_long = False  # the question was, for the LLM
         self.unreported: StageError | None = None  # its failure, until the conductor tells of it
         self.script = Script(live=settings.live_text, silent=not settings.speak)
         self.playout = Playout(speaker.rate, self.script, self._notice, speaker.wake)
@@ -82,11 +84,21 @@ class Reply:
         return played
 
     @property
+    def outcome(self) -> Outcome:
+        """Once it has played to its end."""
+        if self.failed:
+            return "failed"
+        usage, limit = self.usage, self.settings.max_tokens
+        cut = usage and (usage.incomplete or (limit and usage.output_tokens >= limit))
+        return "incomplete" if cut and not self.tool_calls else "completed"
+
+    @property
     def delays(self) -> Delays | None:
         moments = self._moments
         if "sounding" not in moments:
             return None
-        first_clause = self._first_output.get("clauses", moments["started"])
+        # With no clause, what sounds is the apology, and the time until the failure was the LLM's.
+        first_clause = self._first_output.get("clauses", moments.get("failed", moments["started"]))
         marks = [self._cue.asked, moments["started"], first_clause, moments["ready"], moments["sounding"]]
         ms = [round((mark - self._cue.silent) * 1000) for mark in marks]
         return Delays(ms[0], ms[1] - ms[0], ms[2] - ms[1], ms[3] - ms[2], ms[4] - ms[3], total_ms=ms[4])
@@ -110,7 +122,10 @@ class Reply:
             self.playout.finish()
         else:
             self.unreported = error
-            self._notify(self, "failed")
+            self.too_long = isinstance(error.__cause__, TooLong)
+            if self.too_long and self._apology == APOLOGY:  # a user's own may be in another language
+                self._apology = TOO_LONG
+            self._notice("failed")
             self.apologise(error.stage)
 
     def _end_apology(self, error: StageError | None) -> None:
