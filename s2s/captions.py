@@ -27,7 +27,7 @@ class Captions:
         self._utterance: Utterance | None = None
         self._due: float | None = None  # on the recording's clock
 
-    def follow(self, recording: Recording, start: float, settings: Settings) -> None:
+    def follow(self, recording: Recording, start: float, threshold: float, settings: Settings) -> None:
         """Call it for each frame of speech, in the turn that began at `start`."""
         now = recording.now
         if self._due is None:
@@ -38,7 +38,7 @@ class Captions:
         def on_transcript(transcript: Transcript, error: StageError | None) -> None:
             self._post(lambda: self._on_transcript(utterance, now, transcript))
 
-        audio = recording.cut(start, now)
+        audio = recording.cut(start, now, threshold)
         # Nobody waits for a caption, so any other work may go first.
         self._utterance = utterance = Utterance(
             self._stages, audio, settings, on_transcript, None, lambda _: None, deadline=lambda: math.inf

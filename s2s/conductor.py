@@ -75,13 +75,13 @@ class Conductor:
 
     def hear(self, speech: Speech) -> None:
         recording = self._recording
-        recording.append(speech.audio.samples)
+        recording.append(speech)
         self._step(turns.Frame(speech.probability, speech.audio.seconds))
         turn = self._state.turn
         if turn and turn.last_voice == recording.now:
             self._last_voice = time.monotonic()
             if self._rules.captions and turn.announced and turn.request is None:
-                self._captions.follow(recording, turn.start, self._stt_settings)
+                self._captions.follow(recording, turn.start, self._rules.threshold, self._stt_settings)
         needed = turn.start - turn.reach if turn else recording.now
         recording.forget_before(min(needed, recording.now - turns.LOOK_BACK))
 
@@ -242,7 +242,7 @@ class Conductor:
             self._post(partial(self._on_verdict, command.request, verdict, error))
 
         judged = self._rules.detect and self._rules.min_wait < self._rules.max_wait
-        audio = self._recording.cut(command.start, command.end)
+        audio = self._recording.cut(command.start, command.end, self._rules.threshold)
         self._captions.stop()
         self._utterance = Utterance(
             self._stages,

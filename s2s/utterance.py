@@ -4,12 +4,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
-
-from s2s.audio import LISTENING_RATE, silence
+from s2s.audio import LISTENING_RATE
 from s2s.errors import StageError
 from s2s.job import Chain, Channel, Job
-from s2s.messages import Audio, Finished, Samples, Settings, Transcript
+from s2s.level import levelled
+from s2s.messages import Audio, Finished, Settings, Speech, Transcript
 from s2s.stages import Stages
 
 
@@ -17,24 +16,28 @@ class Recording:
     """Its length is the call's clock."""
 
     def __init__(self) -> None:
-        self._frames: deque[Samples] = deque()
-        self._first = self._end = 0
+        self._frames: deque[tuple[int, Speech]] = deque()  # each with the index of its first sample
+        self._end = 0
 
     @property
     def now(self) -> float:
         return self._end / LISTENING_RATE
 
-    def append(self, samples: Samples) -> None:
-        self._frames.append(samples)
-        self._end += len(samples)
+    def append(self, frame: Speech) -> None:
+        self._frames.append((self._end, frame))
+        self._end += len(frame.audio.samples)
 
     def forget_before(self, seconds: float) -> None:
-        while self._frames and self._first + len(self._frames[0]) < seconds * LISTENING_RATE:
-            self._first += len(self._frames.popleft())
+        while len(self._frames) > 1 and self._frames[1][0] < seconds * LISTENING_RATE:
+            self._frames.popleft()
 
-    def cut(self, start: float, end: float) -> Audio:
-        first, last = (max(0, round(edge * LISTENING_RATE) - self._first) for edge in (start, end))
-        return Audio(np.concatenate([silence(0), *self._frames])[first:last], LISTENING_RATE)
+    def cut(self, start: float, end: float, threshold: float) -> Audio:
+        """That stretch, with quiet speech raised. `threshold` is the VAD's."""
+        first, last = round(start * LISTENING_RATE), round(end * LISTENING_RATE)
+        kept = [(at, frame) for at, frame in self._frames if first - len(frame.audio.samples) < at < last]
+        offset = kept[0][0] if kept else 0
+        samples = levelled([frame for _, frame in kept], threshold)
+        return Audio(samples[max(0, first - offset) : last - offset], LISTENING_RATE)
 
 
 class Utterance:
@@ -59,7 +62,8 @@ class Utterance:
 
         def transcribed(error: StageError | None) -> None:
             text = " ".join(part.text.strip() for part in transcripts).strip()
-            transcript = Transcript(text, transcripts[0].language if transcripts else None)
+            language = transcripts[0].language if transcripts else None
+            transcript = Transcript(text, language, any(part.unreadable for part in transcripts))
             on_transcript(transcript, error)
             evidence.put(transcript)
             evidence.close()

@@ -4,14 +4,20 @@ import numpy as np
 
 from s2s import Audio, S2SError
 from s2s.audio import LISTENING_RATE, silence
+from s2s.level import Leveller
 from s2s.messages import Samples
 
 
 def batches(stream: Iterator[Audio], size: int, most: int) -> Iterator[tuple[list[Audio], Samples]]:
-    """Cut a stream into frames, and give up to `most` of those at hand: as they were, and joined for a model.
+    """Cut a stream into frames, and give up to `most` at a time: as they were, and levelled for a model.
 
     No batch spans a multiple of `most` frames. The stream's last frame is padded for the model.
     """
+    leveller = Leveller(size)
+
+    def for_model(samples: Samples) -> Samples:
+        return leveller.process(_finite(samples).reshape(-1, size)).ravel()
+
     rest, given = silence(0), 0
     for audio in stream:
         if audio.rate != LISTENING_RATE:
@@ -20,9 +26,9 @@ def batches(stream: Iterator[Audio], size: int, most: int) -> Iterator[tuple[lis
         while count := min(len(rest) // size, most - given % most):
             given += count
             whole, rest = rest[: count * size], rest[count * size :]
-            yield [Audio(frame, LISTENING_RATE) for frame in whole.reshape(count, size)], _finite(whole)
+            yield [Audio(frame, LISTENING_RATE) for frame in whole.reshape(count, size)], for_model(whole)
     if len(rest):
-        yield [Audio(rest, LISTENING_RATE)], _finite(np.pad(rest, (0, size - len(rest))))
+        yield [Audio(rest, LISTENING_RATE)], for_model(np.pad(rest, (0, size - len(rest))))
 
 
 def frames(stream: Iterator[Audio], size: int) -> Iterator[tuple[Audio, Samples]]:

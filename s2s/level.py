@@ -1,0 +1,52 @@
+"""Raises quiet speech to the level that models expect. Nothing is ever made quieter.
+
+Levels are the RMS of a VAD's frame, where 1 is full scale.
+"""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from s2s.audio import LISTENING_RATE, silence
+from s2s.messages import Samples, Speech
+
+# A VAD needs less than an STT, and its gain also raises the room's noise and what is left of an echo.
+_VAD_LEVEL, _VAD_MAX_GAIN = 0.03, 10.0  # -30 dBFS, 20 dB
+_STT_LEVEL, _STT_MAX_GAIN = 0.1, 100.0  # -20 dBFS, 40 dB
+_RELEASE_DB_PER_SECOND = 10.0
+_NEIGHBOURHOOD = 0.5  # seconds either side whose loudest speech sets the gain, so that words keep their shape
+
+
+class Leveller:
+    """For a VAD, which cannot look ahead: the gain falls at once, and recovers slowly."""
+
+    def __init__(self, frame_size: int) -> None:
+        self._release = 10 ** (-_RELEASE_DB_PER_SECOND * frame_size / LISTENING_RATE / 20)
+        self._level = 0.0
+
+    def process(self, frames: Samples) -> Samples:
+        """Each row is a frame."""
+        gains = []
+        for level in frames.std(axis=1).tolist():
+            self._level = max(min(level, 1.0), self._level * self._release, _VAD_LEVEL / _VAD_MAX_GAIN)
+            gains.append(max(1.0, _VAD_LEVEL / self._level))
+        return frames * np.array(gains, np.float32)[:, None]
+
+
+def levelled(frames: Sequence[Speech], threshold: float) -> Samples:
+    """The frames joined, for an STT. Only speech sets the gain, so the noise in a pause does not swell."""
+    samples = np.concatenate([silence(0), *(frame.audio.samples for frame in frames)])
+    voiced = np.array([frame.probability >= threshold and frame.audio.seconds > 0 for frame in frames])
+    if not voiced.any():
+        return samples
+    ends = np.cumsum([len(frame.audio.samples) for frame in frames])[voiced]
+    levels = np.nan_to_num([frame.audio.samples.std() for frame in compress(frames, voiced)])
+    reach = _NEIGHBOURHOOD * LISTENING_RATE
+    spans = zip(ends.searchsorted(ends - reach), ends.searchsorted(ends + reach), strict=True)
+    loudest = np.array([levels[first:last].max() for first, last in spans])
+    gains = _STT_LEVEL / loudest.clip(_STT_LEVEL / _STT_MAX_GAIN, _STT_LEVEL)
+    if gains.max() == 1:
+        return samples
+    raised = samples * np.interp(np.arange(len(samples)), ends, gains).astype(np.float32)
+    return raised.clip(-1, 1)
