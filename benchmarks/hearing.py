@@ -123,7 +123,8 @@ def long(vad, stt, arguments):
                 lost += 1
                 print(f"Turn {number} lost: {' '.join(sentence)}\n  It heard: {' '.join(heard)}", flush=True)
         sentences, errors, total = sentences + len(chosen), errors + edits(truth, heard), total + len(truth)
-    print(f"{arguments.turns} turns: {lost} of {sentences} sentences lost, {errors / total:.1%} word errors")
+        summary = f"{lost} of {sentences} sentences lost, {errors / total:.1%} word errors"
+        print(f"{number + 1} turns: {summary}", flush=True)
 
 
 def quiet(vad, stt, arguments):

@@ -1,5 +1,6 @@
 """The rules around the network, with a scripted one."""
 
+import logging
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,13 +52,13 @@ def sound(seconds):
     ("seconds", "readings", "windows", "text"),
     [
         (3, [GOOD], [10], "Good."),
-        (11.5, [GOOD], [14], "Good."),
+        (8, [GOOD], [10], "Good."),
         (3, [LOOP, GOOD], [10, 30], "Good."),
         (3, [Reading("Next one. Next one.", True, -0.3, 0.1), GOOD], [10, 30], "Good."),
         (3, [Reading("No, no.", True, -0.3, 0.1)] * 2, [10, 30], "No, no."),
         (6, [Reading("A parent redissu-grie.", True, -0.9, 0.1), GOOD], [10, 30], "Good."),
         (3, [LOOP, LOOP], [10, 30], ""),
-        (12, [LOOP, LOOP], [14, 30, 10, 10], "Good. Good."),
+        (7, [LOOP, LOOP], [10, 30, 10, 10], "Good. Good."),
         (3, [Reading("Thank you.", True, -1.0, 0.7)], [10], ""),
         (1, [Reading("Thank you.", True, -0.2, 0.02)], [10], "Thank you."),
         (1, [Reading("Three.", True, -1.0, 0.4)], [10], "Three."),
@@ -80,6 +81,43 @@ def test_a_likely_sound_label_drops_doubtful_words_only(reading, text):
     assert run(stt, sound(1))[0].text == text and stt.windows == [10]
 
 
+@pytest.mark.parametrize(
+    ("seconds", "readings", "expected"),
+    [
+        (3, [LOOP, LOOP], Transcript("", unreadable=True)),
+        (5, [Reading("Ab orf the nee.", True, -2.5, 0.1)] * 2, Transcript("", unreadable=True)),
+        (7, [LOOP, LOOP, GOOD, LOOP, LOOP], Transcript("Good.", "en", unreadable=True)),
+        (1, [Reading("The", True, -2.5, 0.1)], Transcript("")),
+        (1, [Reading("Ah, so...", True, -1.7, 0.3)], Transcript("Ah, so...", "en", doubtful=True)),
+        (1, [Reading("Three.", True, -0.6, 0.2)], Transcript("Three.", "en")),
+    ],
+)
+def test_unreadable_speech_and_doubtful_words_are_told_from_no_words(seconds, readings, expected):
+    assert run(Scripted(*readings), sound(seconds)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("texts", "heard"),
+    [
+        (["One.", "One.", "Two."], "One. Two."),
+        (["One, two.", "One.", "Two."], "One, two."),  # slow speech, with nothing missing
+        (["Enough words. " * 2 + "They fill the time that the speech took to say, and more."], None),
+    ],
+)
+def test_too_few_words_for_the_speech_are_checked_against_its_halves(texts, heard):
+    audio, stt = sound(7), Scripted(*(Reading(text, True, -0.2, 0.01) for text in texts))
+    audio.samples[48_000:64_000] = 0
+    assert run(stt, audio)[0].text == (heard or texts[0])
+    assert len(stt.pieces) == len(texts)
+
+
+def test_the_debug_log_has_scores_and_no_words(caplog):
+    caplog.set_level(logging.DEBUG)
+    run(Scripted(), sound(1))
+    assert "5 characters" in caplog.text and "confidence=-0.2" in caplog.text
+    assert "Good" not in caplog.text
+
+
 @pytest.mark.parametrize(("width", "option", "window"), [(384, None, 15), (1280, None, 30), (1280, 12, 12)])
 def test_only_a_measured_size_gets_a_short_window_unasked(monkeypatch, width, option, window):
     monkeypatch.setattr(Scripted, "width", width)
@@ -92,7 +130,7 @@ def test_long_audio_is_cut_in_its_pauses_and_loses_nothing():
     for start in range(5, 70, 5):
         audio.samples[start * 16_000 :][:5000] = 0
     assert run(stt, audio)[0].text.count("Good.") == len(stt.pieces) > 2
-    assert max(stt.windows) <= 30 and np.array_equal(np.concatenate(stt.pieces), audio.samples)
+    assert max(stt.windows) == 10 and np.array_equal(np.concatenate(stt.pieces), audio.samples)
     assert not any(piece[:800].any() for piece in stt.pieces[1:])
 
 

@@ -7,7 +7,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from s2s.audio import LISTENING_RATE, resample, silence
 from s2s.messages import Samples
 from s2s_handlers._cpu import Urgency, cores
 from s2s_handlers._hub import fetch, read_json
+from s2s_handlers.stt._pauses import loud_seconds, pieces, quiet_point
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,12 @@ TRAILING_SILENCE = 2  # seconds of it in the window tell the decoder that the sp
 PHRASE = 1.8  # seconds, the silence around it included; less is a word or two
 SURE = 0.85  # of a language; accented English reaches 0.7 as another
 LABELLED = 0.15  # a sound label's chance; speech stays under 0.1, and noise is mostly near 0.5
+FEW_WORDS = 3  # seconds
+GIBBERISH = -2  # a confidence under which no word can be trusted
+DOUBTFUL = -1.2  # a confidence under which a word or two may be a sneeze
+SPLITTABLE = 6  # seconds; the halves of less would be too short to read well
+SLOW_SPEECH = 12  # bytes of text for each loud second; reading aloud gives about 20
+MORE_TEXT = 1.2  # times as much, for the halves to have found words that the whole lacks
 MOST_TOKENS = 220  # that the decoder can write for one window
 UNSPACED = {"zh", "ja", "yue", "th", "lo", "my"}
 
@@ -40,7 +47,7 @@ UNSPACED = {"zh", "ja", "yue", "th", "lo", "my"}
 class Reading:
     """One greedy pass of the decoder."""
 
-    text: str
+    text: str = field(repr=False)  # so that a reading can be logged
     ended: bool  # by itself, not at the token limit
     confidence: float  # mean log probability of its tokens, the end token included
     no_speech: float  # the model's chance that nobody spoke
@@ -51,6 +58,10 @@ class Reading:
         words, text = re.findall(r"\w+", self.text.lower()), self.text.encode()
         doubled = any(words[-n:] == words[-2 * n : -n] for n in range(1, len(words) // 2 + 1))
         return doubled or len(text) > 2.4 * len(zlib.compress(text))
+
+    @property
+    def doubtful(self) -> bool:
+        return self.confidence < DOUBTFUL and len(self.text.split()) <= 2 and len(self.text.encode()) <= 12
 
 
 class _Cancelled(Exception):
@@ -127,11 +138,26 @@ class Whisper(Handler[Audio, Transcript]):
         return result
 
     def _hear(self, samples: Samples, last: str | None, job: Job) -> Transcript:
+        """Whisper can skip a sentence with no sign of doubt, so long speech is read in pieces and checked."""
+        parts = []
+        for piece in pieces(samples):
+            parts.append(self._hear_piece(piece, last, job))
+            last = parts[-1].language or last
+        return joined(parts)
+
+    def _hear_piece(self, samples: Samples, last: str | None, job: Job) -> Transcript:
+        whole, seconds = self._read(samples, last, job), len(samples) / LISTENING_RATE
+        size = len(whole.text.encode())
+        if seconds <= SPLITTABLE or not (whole.unreadable or size < SLOW_SPEECH * loud_seconds(samples)):
+            return whole
+        cut, last = quiet_point(samples, seconds / 3, seconds * 2 / 3), whole.language or last
+        halves = joined([self._hear_piece(half, last, job) for half in (samples[:cut], samples[cut:])])
+        return halves if whole.unreadable or len(halves.text.encode()) > MORE_TEXT * size else whole
+
+    def _read(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         seconds = len(samples) / LISTENING_RATE
         if not samples.any():
             return Transcript("")
-        if seconds + TRAILING_SILENCE > FULL_WINDOW:
-            return self._hear_in_two(samples, last, job)
         language, sure = "", False
         # A short window is much quicker. Where it fails, it repeats itself or loses its way.
         for window in sorted({max(self._window, math.ceil(seconds) + TRAILING_SILENCE), FULL_WINDOW}):
@@ -141,18 +167,21 @@ class Whisper(Handler[Audio, Transcript]):
             per_second = 8 if language == "en" else 24  # other scripts take several tokens a letter
             limit = min(int(12 + per_second * seconds), MOST_TOKENS)
             reading = self._run(job, self._decode, encoded, language, limit, job)
-            log.debug("%.1f s in a window of %d, as %s: %s", seconds, window, language, reading)
-            if self._invented(reading, encoded, language, job):
+            log.debug(
+                "%.1f s in a window of %d, as %s: %d characters, %s",
+                *(seconds, window, language, len(reading.text), reading),
+            )
+            if self._invented(reading, seconds, encoded, language, job):
                 return Transcript("")
-            lost = seconds > 3 and reading.confidence < -0.7  # a few words are often this unsure, and right
-            if reading.ended and (window == FULL_WINDOW or not (reading.repeats or lost)):
-                return Transcript(reading.text, language if sure else None)
-        # It looped or overflowed. Of a long stretch, the halves may still be read.
-        return self._hear_in_two(samples, last, job) if seconds > 8 else Transcript("")
+            lost = seconds > FEW_WORDS and reading.confidence < -0.7  # less is often this unsure, and right
+            legible = reading.ended and reading.confidence >= GIBBERISH
+            if legible and (window == FULL_WINDOW or not (reading.repeats or lost)):
+                return Transcript(reading.text, language if sure else None, doubtful=reading.doubtful)
+        return Transcript("", unreadable=True)
 
-    def _invented(self, reading: Reading, encoded: Any, language: str, job: Job) -> bool:
+    def _invented(self, reading: Reading, seconds: float, encoded: Any, language: str, job: Job) -> bool:
         """Whether the words stand for a noise. Low confidence alone would also drop most lone words."""
-        if reading.confidence < -2 or not re.search(r"\w", reading.text):
+        if not re.search(r"\w", reading.text) or (reading.confidence < GIBBERISH and seconds <= FEW_WORDS):
             return True
         if reading.confidence > -0.5 and reading.no_speech < 0.3 and not reading.repeats:
             return False
@@ -160,14 +189,6 @@ class Whisper(Handler[Audio, Transcript]):
             return True
         # Whisper learnt from subtitles, and would write "[coughs]" or "(music)" if it were let.
         return float(chances(self._run(job, self._opening, encoded, language))[self._labels].sum()) > LABELLED
-
-    def _hear_in_two(self, samples: Samples, last: str | None, job: Job) -> Transcript:
-        cut = quiet_point(samples)
-        first = self._hear(samples[:cut], last, job)
-        second = self._hear(samples[cut:], first.language or last, job)
-        language = second.language or first.language
-        space = "" if language in UNSPACED else " "
-        return Transcript(f"{first.text}{space}{second.text}".strip(), language)
 
     def _language(self, encoded: Any, seconds: float, last: str | None, job: Job) -> tuple[str, bool]:
         """The language to decode in, and whether that is more than a guess."""
@@ -192,11 +213,15 @@ def chances(logits: Scores) -> Scores:
     return weights / weights.sum()
 
 
-def quiet_point(samples: Samples) -> int:
-    """Where to cut long audio: the quietest fifth of a second in its middle third."""
-    step, third = LISTENING_RATE // 50, len(samples) // 3
-    energy = np.square(samples[third : third + third // step * step]).reshape(-1, step).sum(1)
-    return third + (int(np.convolve(energy, np.ones(10), "valid").argmin()) + 5) * step
+def joined(parts: Sequence[Transcript]) -> Transcript:
+    language = next((part.language for part in reversed(parts) if part.language), None)
+    spoken = [part for part in parts if part.text]
+    return Transcript(
+        ("" if language in UNSPACED else " ").join(part.text for part in spoken),
+        language,
+        unreadable=any(part.unreadable for part in parts),
+        doubtful=len(spoken) == 1 and spoken[0].doubtful,
+    )
 
 
 def load_tokenizer(folder: Path) -> Any:
