@@ -18,11 +18,13 @@ from s2s.playout import Notice, Speaker
 from s2s.reply import Cue, Reply, new_id
 from s2s.rules import Rules
 from s2s.stages import Stages
-from s2s.text import addressed, is_backchannel, is_echo, is_wordless
+from s2s.text.asides import asks, is_assent, is_backchannel, is_echo, is_order, is_wordless
+from s2s.text.wake import addressed
 from s2s.utterance import Recording, Utterance
 
 _ECHO_SETTLING = 3.0  # seconds of our own speech that an echo canceller may need to adapt
 _LAST_WORDS = 0.7  # seconds: a "yes" over this much of a question's end is its answer
+_JUST_SAID = 1.0  # seconds: a "yes" may be meant for a question that ended so long ago
 _MOST_WAITING = 16  # things to say
 
 
@@ -52,6 +54,7 @@ class Conductor:
         self._language: str | None = None  # of the latest transcript
         self._last_language: str | None = None  # of the latest turn
         self._spoken = 0.0  # seconds, in the replies that have ended
+        self._assented = (0, 0)  # the span of the reply's text that a kept "yes" was said over
         self._utterance: Utterance | None = None
         self._reply: Reply | None = None
 
@@ -61,11 +64,12 @@ class Conductor:
 
     @property
     def awaits_silence(self) -> bool:
-        return self._rules.detect and self._state.turn is not None and not self.stalled
+        return self._rules.detect and bool(self._state.turn or self._state.cut) and not self.stalled
 
     @property
     def idle(self) -> bool:
-        return self._activity == "listening" and self._state.turn is None and not self._state.onset
+        state = self._state
+        return self._activity == "listening" and not (state.turn or state.cut or state.onset)
 
     @property
     def asleep(self) -> bool:
@@ -213,7 +217,7 @@ class Conductor:
             activity = "speaking" if reply.playout.position else "thinking"
         elif turn and not turn.ignored:
             activity = "thinking" if turn.answered or turn.closed_by else "hearing"
-        elif self._conversation.running_tools:
+        elif self._state.cut or self._conversation.running_tools:
             activity = "thinking"
         if self._awake != (awake := self._state.awake_until is not None):
             self._awake = awake
@@ -256,23 +260,38 @@ class Conductor:
     def _on_transcript(self, request: int, transcript: Transcript, error: StageError | None) -> None:
         if error:
             self._report_fault(error)
-        if self._state.turn and self._state.turn.request == request:
-            self._language = transcript.language or self._last_language
+        turn = self._state.turn
+        if turn is None or turn.request != request:
+            return
+        self._language = transcript.language or self._last_language
         text = "" if is_wordless(transcript.text) else transcript.text
-        if (asked := addressed(text, self._rules.wake_phrases)) is not None:
-            self._step(turns.Transcribed(request, asked, addressed=True))
-        else:
-            self._step(turns.Transcribed(request, text, self._aside(text), bool(error)))
+        heard = turns.Transcribed(request, text, failed=bool(error), unreadable=transcript.unreadable)
+        if (asked := addressed(text, self._rules.wake_phrases, awake=not turn.began_asleep)) is not None:
+            heard = replace(heard, text=asked, addressed=True)
+        elif self._replying and self._reply:
+            aside = self._aside(transcript, self._reply)
+            heard = replace(heard, aside=aside, assent=bool(aside) and self._note_assent(text, self._reply))
+        self._step(heard)
 
-    def _aside(self, text: str) -> events.DropReason | None:
-        if not (self._replying and self._reply):
-            return None
-        script, playout = self._reply.script, self._reply.playout
+    def _aside(self, transcript: Transcript, reply: Reply) -> events.DropReason | None:
+        """Why these words are no reason to stop the reply, if they are not."""
+        text, script, playout = transcript.text, reply.script, reply.playout
         if is_backchannel(text):
             answers = playout.remaining < _LAST_WORDS and script.text.rstrip().endswith(("?", "？"))
             return None if answers else "backchannel"
+        if transcript.doubtful and not is_order(text):
+            return "no_words"
         settling = self._spoken + playout.position < _ECHO_SETTLING
-        return "echo" if settling and is_echo(text, script.begun(playout.position)) else None
+        said = script.begun(playout.position)
+        return "echo" if settling and is_echo(text, said, short_too=self._rules.local_speaker) else None
+
+    def _note_assent(self, text: str, reply: Reply) -> bool:
+        """Whether this is the reply's first "yes" to what is, or may turn out to be, a question."""
+        if self._state.assent or not is_assent(text):
+            return False
+        script, position = reply.script, reply.playout.position
+        self._assented = len(script.heard(position - _JUST_SAID)), len(script.heard(position))
+        return asks(script.text, *self._assented) is not False
 
     def _on_verdict(self, request: int, verdict: Finished, error: StageError | None) -> None:
         if error:
@@ -286,7 +305,6 @@ class Conductor:
             self._utterance = None
 
     def _close_turn(self, event: events.Event) -> None:
-        self._forget_utterance()
         self._turn_id = new_id("turn")
         self._emit(event)
 
@@ -300,6 +318,7 @@ class Conductor:
 
     def _start_answer(self, settings: Settings, cue: Cue | None = None, pending: str | None = None) -> None:
         settings = replace(settings, language=settings.language or self._language)
+        settings = self._conversation.in_spoken_language(settings)
         self._new_reply(settings, cue).start(self._conversation.prompt(settings, pending), self.recovered)
 
     def _new_reply(self, settings: Settings, cue: Cue | None = None) -> Reply:
@@ -335,12 +354,14 @@ class Conductor:
             self._report_failure(reply)
         elif notice == "sounding" and (delays := reply.delays):
             self._emit(events.ReplySounding(reply.id, delays))
-            self._report_activity()
         elif notice != "made" and (text := reply.playout.unshown_text()):
             self._emit(events.ReplyText(reply.id, text))
-        if notice == "drained":
+        if notice == "sounding":
+            self._step("reply_sounding")
+        elif notice == "drained":
             self._end_reply("failed" if reply.failed else "completed")
-            self._step("reply_over")
+            asked = self._state.assent and not reply.failed and asks(reply.script.text, *self._assented)
+            self._step("question_asked" if asked else "reply_over")
             self._prepare_llm()
         elif reply.made and self._replying:
             self._conversation.make_room(reply.script.text)

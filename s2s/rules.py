@@ -15,6 +15,7 @@ class Rules:
     respond: bool = True  # answer each turn
     interrupt: bool = True  # speech may stop a reply
     half_duplex: bool = False  # do not listen at all during a reply
+    local_speaker: bool = False  # replies play on this machine, with no browser or phone to cancel the echo
     captions: bool = False  # show the words during speech, and not only at its pauses
     threshold: float = 0.5
     pre_roll: float = 0.5

@@ -12,6 +12,10 @@ from s2s.rules import Rules
 
 _HYSTERESIS = 0.15  # speech that has begun goes on while it stays this near the threshold
 _RING = 0.3  # seconds for which a room still sounds after the speaker stops
+_LONGEST_ECHO = 1.0  # seconds by which a reply may come back late, as from a Bluetooth speaker
+_SHORTEST_ECHO = 0.1  # a voice heard sooner may be from before the reply, and measures nothing
+_ECHO_MARGIN = 0.2
+_COUGH = 0.5  # seconds: more voice than this, added to a turn, is not passed over as a noise
 _LAST_CHANCE = 0.7  # seconds of silence after which a turn with nothing to answer is given up
 _OVERHEARD = 3.0  # seconds: longer talk among others is dropped at once, not transcribed again and again
 _MANUAL_TURN_LIMIT = 360.0
@@ -32,9 +36,11 @@ class Turn:
     end: float = 0.0  # of the audio in that request
     answered: bool = False  # that request's transcript is in
     text: str = ""  # the latest words, which may be from an earlier pause
+    voiced_in_text: float = 0.0  # how much of `voiced` those words stand for
     finished: float | None = None
     closed_by: Literal["command", "cap"] | None = None
     ignored: bool = False  # it began while asleep, and has had no wake phrase
+    began_asleep: bool = False  # so its first words may be someone else's
     void: DropReason | None = None  # why the transcript of its present pause cannot be answered
 
     @property
@@ -50,6 +56,14 @@ class Say:
     apology: bool = False
 
 
+@dataclass(frozen=True)
+class Cut:
+    """The length limit ended a turn. Its speaker may be going on, so the answer waits."""
+
+    until: float
+    lost: DropReason | None  # why its words were not kept, if they were not
+
+
 @dataclass
 class State:
     turn: Turn | None = None
@@ -62,6 +76,11 @@ class State:
     requests: int = 0
     waiting: tuple[Say, ...] = ()
     awake_until: float | None = None  # None while asleep, and without wake phrases
+    turns_left: int = 0  # before the wake phrase is needed again
+    cut: Cut | None = None
+    assent: Turn | None = None  # a "yes" during a question, kept until the question is over
+    sounding_since: float | None = None  # in half duplex, when a reply began whose echo has yet to be heard
+    echo_delay: float = 0.0
 
 
 # Events
@@ -80,6 +99,8 @@ class Transcribed:
     aside: DropReason | None = None  # why these words are no reason to stop a reply, if they are not
     failed: bool = False
     addressed: bool = False  # it had a wake phrase, which `text` is without
+    unreadable: bool = False  # `text` is not all that was said
+    assent: bool = False  # the aside may answer a question that is being asked
 
 
 @dataclass(frozen=True)
@@ -95,6 +116,8 @@ Signal = Literal[
     "hush",  # forget what waits to be said
     "reply_ready",
     "reply_begun",  # on a client's command, after any held reply was discarded
+    "reply_sounding",
+    "question_asked",  # the reply that got an assent has played to its end, and did ask
     "reply_over",  # for any reason but our own Interrupt
     "reply_owed",  # tools have results to tell of
     "context_changed",  # a held reply no longer fits the history or the settings
@@ -190,12 +213,14 @@ class _Step:
             case "push" if turn is None:
                 state.turn = Turn(max(state.floor, self.now - self.rules.pre_roll), self.now, 0.0)
                 self.take_floor(state.turn)
+                self.wake(self.rules.wake_turns + 1)
             case "commit" if turn:
                 turn.closed_by = "command"
             case "clear":
                 if turn:
                     self.drop(turn, "cleared", "")
-                state.floor, state.onset = self.now, 0.0
+                self.drop_assent()
+                state.floor, state.onset, state.cut = self.now, 0.0, None
             case Say():
                 state.waiting += (event,)
             case "hush":
@@ -203,9 +228,16 @@ class _Step:
             case "reply_ready":
                 state.ready = True
             case "reply_begun":
-                state.reply, state.owed = "playing", False
+                self.drop_assent()
+                state.reply, state.owed, state.cut = "playing", False, None
+            case "reply_sounding" if self.rules.half_duplex:
+                state.sounding_since = self.now
+            case "question_asked" if self.replying:
+                state.reply = "none"
+                self.answer_assent()
             case "reply_over" if self.replying:
                 state.reply = "none"
+                self.drop_assent()
             case "reply_owed":
                 state.owed = True
                 self.discard()
@@ -220,8 +252,8 @@ class _Step:
             elif not rules.push_to_talk:
                 state.turn = Turn(self.now - frame.seconds, self.now, 0.0)
             return
-        if rules.half_duplex and self.replying and turn is None:
-            state.floor = self.now + _RING
+        if rules.half_duplex and turn is None:
+            self.wait_out_echo(frame)
         threshold = max(rules.threshold - _HYSTERESIS, 0.01) if state.onset else rules.threshold
         if frame.probability < threshold or self.now < state.floor:
             state.onset = 0.0
@@ -231,13 +263,32 @@ class _Step:
             if state.onset >= rules.min_speech:
                 start = max(state.floor, self.now - state.onset - rules.pre_roll)
                 asleep = bool(rules.wake_phrases) and state.awake_until is None
-                state.turn = Turn(start, self.now, state.onset, ignored=asleep)
+                state.turn = Turn(start, self.now, state.onset, ignored=asleep, began_asleep=asleep)
                 self.reach_back(state.turn)
         elif turn.request is None or state.onset >= rules.min_speech:
             self.reopen(turn)
             turn.longest_pause = max(turn.longest_pause, self.now - state.onset - turn.last_voice)
             turn.last_voice = self.now
             turn.voiced += frame.seconds
+
+    def wait_out_echo(self, frame: Frame) -> None:
+        """The end of a reply comes back as late as its start did. Waiting longer would lose quick answers."""
+        state = self.state
+        if state.sounding_since is not None:
+            delay, ring = self.now - state.sounding_since, self.ring
+            if delay > _LONGEST_ECHO or not (self.replying or self.now < state.floor):
+                state.sounding_since, state.echo_delay = None, 0.0
+            elif frame.probability >= self.rules.threshold:
+                state.sounding_since = None
+                if delay > _SHORTEST_ECHO:
+                    state.echo_delay = delay
+                    state.floor += self.ring - ring  # a short reply is over before its echo begins
+        if self.replying:
+            state.floor = self.now + self.ring
+
+    @property
+    def ring(self) -> float:
+        return max(_RING, self.state.echo_delay + _ECHO_MARGIN)
 
     def reach_back(self, turn: Turn) -> None:
         """An STT may make nothing of a hesitant opening by itself, and read it well with what follows."""
@@ -260,15 +311,24 @@ class _Step:
 
     def read(self, turn: Turn, transcript: Transcribed) -> None:
         turn.answered = True
-        text = transcript.text or turn.text  # a cough that confuses the STT must not lose the question
+        state, rules = self.state, self.rules
+        unreadable = transcript.unreadable
+        text = "" if unreadable else transcript.text
+        if turn.text and not text and not transcript.addressed:
+            # A cough that confuses the STT must not lose the question. After more, that is only half of it.
+            unreadable = turn.voiced - turn.voiced_in_text > _COUGH
+            text = "" if unreadable else turn.text
+        elif text:
+            turn.voiced_in_text = turn.voiced
+        over_reply = self.replying and rules.detect and not turn.announced
         if transcript.addressed:
             turn.ignored = False
-            self.stay_awake()
+            self.wake(rules.wake_turns + 1 if transcript.text else max(rules.wake_turns, 1))
         if turn.ignored:
             turn.void = "asleep"  # but "hey" may yet become "hey Jarvis"
         elif transcript.failed and turn.announced:
             turn.void = "failed"  # if the user goes on, the STT gets another try at all of it
-        elif transcript.addressed and not transcript.text:
+        elif transcript.addressed and not transcript.text and not unreadable:
             turn.void = "wake_phrase"
             self.take_floor(turn)
         elif not text and transcript.failed:
@@ -276,12 +336,20 @@ class _Step:
         elif not transcript.text and turn.heard_from < turn.start:  # a laugh can hide the word after it
             self.reopen(turn)
             turn.alone = True
+        elif unreadable and not (over_reply and turn.voiced <= _COUGH):
+            turn.void = "unreadable"
+            self.take_floor(turn)
         elif not text:
             self.drop(turn, "no_words", "")
-            if turn.voiced >= _SYLLABLE and self.rules.detect:
-                self.state.unread = (self.state.unread or (turn.start,))[0], turn.last_voice
-        elif transcript.aside and self.replying and self.rules.detect and not turn.announced:
+            if turn.voiced >= _SYLLABLE and rules.detect:
+                state.unread = (state.unread or (turn.start,))[0], turn.last_voice
+        elif over_reply and transcript.assent and not state.assent:
+            turn.text, state.assent, state.turn = text, turn, None
+            self.commands.append("forget_transcription")
+        elif over_reply and transcript.aside:
             self.drop(turn, transcript.aside, text)
+        elif state.cut and state.cut.lost:  # the rest of a turn whose start is missing
+            turn.void = state.cut.lost
         else:
             turn.text = text
             self.take_floor(turn)
@@ -294,7 +362,9 @@ class _Step:
         if state.turn is None and state.reply == "paused":
             state.reply = "playing"
             self.commands.append("resume")
-        free = state.reply == "none" and (state.turn is None or state.turn.ignored)
+        if state.cut and state.turn is None and not state.onset and self.now >= state.cut.until:
+            self.answer(state.cut.lost)
+        free = state.reply == "none" and (state.turn is None or state.turn.ignored) and not state.cut
         endless = not (self.rules.detect or self.rules.push_to_talk)  # a turn is always open
         if state.waiting and (free or (endless and state.reply == "none")):
             self.commands += [state.waiting[0], "release"]
@@ -306,11 +376,20 @@ class _Step:
             if self.replying:
                 self.stay_awake()
             elif state.turn is None and not state.onset and self.now >= state.awake_until:
-                state.awake_until = None
+                state.awake_until, state.turns_left = None, 0
+
+    def wake(self, turns: int) -> None:
+        if self.rules.wake_phrases:
+            self.state.turns_left = turns
+            self.stay_awake()
 
     def stay_awake(self) -> None:
-        if self.rules.wake_phrases:
-            self.state.awake_until = self.now + self.rules.follow_up
+        self.state.awake_until = self.now + self.rules.follow_up if self.state.turns_left else None
+
+    def count_turn(self) -> None:
+        """Each answer renews the follow-up window, so without a count a television would never let go."""
+        self.state.turns_left = max(0, self.state.turns_left - 1)
+        self.stay_awake()
 
     def advance(self, turn: Turn) -> None:
         state, rules = self.state, self.rules
@@ -340,7 +419,7 @@ class _Step:
             if turn.closed_by or silence >= patience:
                 self.give_up(turn, turn.void, answering)
             return
-        if answering and state.reply == "none":
+        if answering and state.reply == "none" and not self.cut_short(turn):
             state.reply, state.ready = "held", False
             self.commands.append(Hold(turn.text))
         # Waiting on while the reply is not ready costs nothing, and the user may yet go on.
@@ -351,36 +430,75 @@ class _Step:
 
     def take_floor(self, turn: Turn) -> None:
         if not turn.announced:
+            self.drop_assent()  # what is said now replaces it
             turn.announced = True
             self.commands.append(Announce(turn.heard_from))
         if self.replying and self.rules.interrupt and (self.rules.detect or self.rules.push_to_talk):
             self.state.reply = "none"
             self.commands.append("interrupt")
 
+    def cut_short(self, turn: Turn) -> bool:
+        return turn.closed_by == "cap" and self.rules.detect
+
     def commit(self, turn: Turn, answering: bool) -> None:
         state = self.state
-        if not answering:
+        if not answering or self.cut_short(turn):
             self.discard()
+        self.commands.append("forget_transcription")
         self.commands.append(Commit(turn.text, turn.heard_from, turn.end, turn.closed_by == "cap"))
-        state.turn, state.floor = None, turn.end
-        self.stay_awake()
+        state.turn, state.floor, state.cut = None, max(state.floor, turn.end), None
+        self.count_turn()
         if state.reply == "held":
             state.reply, state.owed = "playing", False
             self.commands.append("release")
         elif answering:
-            state.owed = True
+            self.answer_when_over(turn, None)
 
     def give_up(self, turn: Turn, reason: DropReason, answering: bool) -> None:
         self.drop(turn, reason, "")
-        if not turn.ignored:
+        if turn.ignored:
+            return
+        self.state.cut = None
+        if reason == "wake_phrase":
             self.stay_awake()
-            words = self.rules.apology if reason == "failed" else self.rules.wake_answer
-            if answering and words:
-                self.state.waiting = (Say(words, apology=reason == "failed"), *self.state.waiting)
+        else:
+            self.count_turn()
+        if answering:
+            self.answer_when_over(turn, reason)
+
+    def answer_when_over(self, turn: Turn, lost: DropReason | None) -> None:
+        if self.cut_short(turn):
+            self.state.cut = Cut(turn.last_voice + self.rules.max_wait, lost)
+        else:
+            self.answer(lost)
+
+    def answer(self, lost: DropReason | None) -> None:
+        """Owe the user a reply, or else say why there is none."""
+        state, rules = self.state, self.rules
+        state.cut = None
+        if lost is None:
+            state.owed = True
+            return
+        words = {"failed": rules.apology, "unreadable": rules.ask_again, "wake_phrase": rules.wake_answer}
+        if text := words[lost]:
+            state.waiting = (Say(text, apology=lost == "failed"), *state.waiting)
+
+    def answer_assent(self) -> None:
+        state = self.state
+        if state.assent and state.turn is None:
+            assent, state.assent = state.assent, None
+            self.take_floor(assent)
+            self.commit(assent, self.rules.respond)
+        self.drop_assent()
+
+    def drop_assent(self) -> None:
+        if assent := self.state.assent:
+            self.state.assent = None
+            self.commands.append(Drop("backchannel", assent.text, assent.start, assent.end))
 
     def drop(self, turn: Turn, reason: DropReason, text: str) -> None:
         self.discard()
-        self.commands.append(Drop(reason, text, turn.start, self.now))
+        self.commands += ["forget_transcription", Drop(reason, text, turn.start, self.now)]
         self.state.turn = None
 
     def discard(self) -> None:

@@ -63,7 +63,8 @@ class Utterance:
         def transcribed(error: StageError | None) -> None:
             text = " ".join(part.text.strip() for part in transcripts).strip()
             language = transcripts[0].language if transcripts else None
-            transcript = Transcript(text, language, any(part.unreadable for part in transcripts))
+            unreadable = any(part.unreadable for part in transcripts)
+            transcript = Transcript(text, language, unreadable, any(part.doubtful for part in transcripts))
             on_transcript(transcript, error)
             evidence.put(transcript)
             evidence.close()

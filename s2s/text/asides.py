@@ -11,7 +11,14 @@ _ASSENT = (
 )
 _LISTENING = re.compile(rf"{_HUM}|{_ASSENT}|{_OUTBURST.pattern}")
 _LISTENING_PHRASE = re.compile(r"\b(?:uh huh|i see|got it|all right)\b")
-_FALSE_STARTS = {"i", "a", "the", "you", "and", "but", "so"}  # alone, also what an STT makes of a grunt
+# Alone, these are also what an STT makes of a grunt or a sneeze.
+_FALSE_STARTS = {"i", "a", "the", "you", "and", "but", "so"}
+_YES = re.compile(
+    r"\b(?:yeah|yes|yep|yup|ok|okay|alright|all right|sure|uh huh|ja|oui|ouais|d'accord|sí|sì|vale|claro|sim"
+    r"|да|对+|好的?|はい|ええ|네)\b"
+)
+_SENTENCE_END = re.compile(r"[?？؟。！]|[.!](?=\s|$)")
+_LONG_RUN = 3  # words; fewer may be the user's choice among what was offered
 _ORDERS = {"stop", "wait", "no"}
 
 
@@ -32,7 +39,28 @@ def is_backchannel(text: str) -> bool:
     )
 
 
-def is_echo(text: str, said: str) -> bool:
+def is_assent(text: str) -> bool:
+    """A backchannel that would also answer a question."""
+    return is_backchannel(text) and bool(_YES.search(" ".join(_words(text))))
+
+
+def is_order(text: str) -> bool:
+    return bool(_ORDERS & set(_words(text)))
+
+
+def is_echo(text: str, said: str, *, short_too: bool = False) -> bool:
     """The words are a run of what we have just said ourselves."""
     words = _words(text)
-    return not _ORDERS & set(words) and f" {' '.join(words)} " in f" {' '.join(_words(said))} "
+    if is_order(text) or (len(words) < _LONG_RUN and not short_too):
+        return False
+    return f" {' '.join(words)} " in f" {' '.join(_words(said))} "
+
+
+def asks(text: str, start: int, end: int) -> bool | None:
+    """Whether a sentence that `text[start:end]` touches is a question. None if the last has yet to end."""
+    for mark in _SENTENCE_END.finditer(text, max(0, start - 1)):
+        if mark[0] in "?？؟":
+            return True
+        if mark.end() >= end:
+            return False
+    return None

@@ -9,6 +9,8 @@ _WIDE = "\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces, where each chara
 _WORD = re.compile(rf"[{_WIDE}]|[^\s!-&(-/:-@\[-`{{-~¡¿«»“”„…—–\u3000-\u9fff\uff01-\uff20]+")
 _STOPS, _COMMAS = ".!?…。！？", ",;:—–，、"
 _OPENERS = {"hey", "hi", "hello", "ok", "okay", "so", "um", "uh", "oh", "and"}
+_COURTESIES = {"please", "thanks", "thankyou"}
+_SENTENCE_END = re.compile(r"[。！？]\s*|(?<!\b[DM]r)(?<!\bMrs)(?<![ap]\.m)[.!?…]\s+")
 _HEY = re.compile(r"\w{0,2}[ae]y|a|eh|hi|he")  # what an STT makes of a quick one
 _ALIKE = 0.8  # "hey Jervis" is more like "hey Jarvis" than this, and "hey Travis" is less
 
@@ -17,17 +19,26 @@ def letters(text: str) -> str:
     return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if char.isalnum())
 
 
-def addressed(text: str, phrases: Sequence[str]) -> str | None:
-    """What is being asked, perhaps nothing; None unless `text` calls on one of `phrases`."""
+def addressed(text: str, phrases: Sequence[str], *, awake: bool = False) -> str | None:
+    """What is being asked, perhaps nothing; None unless `text` calls on one of `phrases`.
+
+    Unless it was `awake` for them, the sentences before the one with the phrase were only overheard.
+    """
     found = [match for phrase in phrases for match in _matches(text, phrase)]
     if not found:
         return None
     _, start, end = max(found, key=lambda match: (match[0], -match[1], match[2]))
-    after = text[end:].lstrip(f" {_STOPS}{_COMMAS}-")
-    if letters(after):
-        return after
-    asked = re.split(rf"[{_STOPS}]\s*", text[:start])[-1].rstrip(f" {_COMMAS}")  # "What time is it, Jarvis?"
-    return asked + text[end:].strip() if letters(asked) not in {"", *_OPENERS} else ""
+    before, after = text[:start], text[end:].lstrip(f" {_STOPS}{_COMMAS}-")
+    if not awake:
+        if letters(after) in _COURTESIES:  # in "Lights off. Hey Jarvis, please." the stop is the STT's guess
+            before = re.sub(r"[.!…]+\s*$", ",", before)
+        before = _SENTENCE_END.split(before)[-1]
+    if all(letters(word) in _OPENERS for word in _WORD.findall(before)):
+        return after if letters(after) else ""
+    if not letters(after):
+        before = before.rstrip(f" {_COMMAS}")
+        return before if before[-1] in _STOPS else before + text[end:].strip()  # "What time is it, Jarvis?"
+    return f"{before.rstrip()} {after}"
 
 
 def _matches(text: str, phrase: str) -> Iterator[tuple[float, int, int]]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
@@ -59,6 +60,7 @@ class LocalAudio:
     def run(self, call: Call) -> None:
         """Carry the call until it closes, or until Ctrl-C, which passes on once the devices are free."""
         log.info("Using %s, echo cancellation %s.", self.route, "on" if self._canceller else "off")
+        call.configure(rules=replace(call.rules, local_speaker=True))
         if call.rules.wake_phrases:  # always on, and the smallest buffers cost thrice the CPU of the next
             self._latencies = self._latencies[1:] or self._latencies
         while not call.closed:

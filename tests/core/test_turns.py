@@ -171,6 +171,62 @@ def test_half_duplex_hears_nothing_during_a_reply_or_its_ring():
     assert talk.speak().names == ["Announce"]
 
 
+@pytest.mark.parametrize(("delay", "length"), [(0.5, 3), (0.9, 3), (0.5, 0.4)])
+def test_half_duplex_does_not_answer_a_late_echo_of_its_last_word(delay, length):
+    talk = Talk(half_duplex=True).replying().send("reply_sounding")
+    if length > delay:
+        talk.pause(delay).speak(length - delay).send("reply_over").speak(delay)
+    else:
+        talk.pause(length).send("reply_over").pause(delay - length).speak(length)
+    assert talk.pause(0.3).names == []
+    assert talk.speak().names == ["Announce"]
+
+
+def test_half_duplex_with_no_echo_hears_a_quick_answer():
+    talk = Talk(half_duplex=True).replying().send("reply_sounding").pause(2).speak(0.3).pause(1)
+    assert talk.send("reply_over").pause(0.3).speak(0.2).names == ["Announce"]
+
+
+@pytest.mark.parametrize("whole", [{"text": ""}, {"text": "Unlock the door", "unreadable": True}])
+def test_half_a_turn_is_never_answered_as_the_whole(whole):
+    talk = Talk().speak().pause(0.1).words("Unlock the door").speak(4).pause().words(**whole).pause(1)
+    assert "Commit" not in talk.names
+    assert talk.only(turns.Drop)[1].reason == "unreadable"
+    assert talk.only(turns.Say)[1].text == Rules.ask_again
+
+
+def test_unreadable_speech_gets_another_try_if_the_user_goes_on():
+    talk = Talk().speak().pause().words("", unreadable=True).speak().pause().words("All of it.")
+    assert talk.send("reply_ready").pause(1).only(turns.Commit)[1].text == "All of it."
+    assert "Say" not in talk.names
+
+
+def test_a_short_unreadable_sound_does_not_stop_a_reply():
+    talk = Talk().replying().speak(0.3).pause().words("", unreadable=True)
+    assert talk.names == ["pause", "Transcribe", "Drop", "resume"]
+
+
+def test_a_turn_cut_by_the_limit_is_answered_once_with_its_rest():
+    talk = Talk(max_turn=5).speak(5.024).words("Unlock the door").speak(1)
+    assert "Hold" not in talk.names
+    talk.pause().words("tomorrow.").send("reply_ready").pause(3)
+    assert talk.names.count("Commit") == 2
+    assert talk.only(turns.Hold)[1].text == "tomorrow."
+
+
+def test_a_turn_cut_by_the_limit_is_answered_if_nothing_follows():
+    talk = Talk(max_turn=5).speak(5.024).words("The news.").pause(2.6)
+    assert talk.names[-3:] == ["Commit", "Hold", "release"]
+
+
+def test_the_rest_of_an_unreadable_turn_is_not_answered_alone():
+    talk = (
+        Talk(max_turn=5).speak(5.024).words("", unreadable=True).speak().pause().words("the door.").pause(3)
+    )
+    assert "Commit" not in talk.names
+    assert talk.only(turns.Say)[1].text == Rules.ask_again
+
+
 def test_endless_speech_is_cut_into_turns_that_lose_nothing():
     talk = Talk(max_turn=5).speak(5.024)
     assert turns.stalled(talk.state, talk.now, talk.rules)
@@ -236,6 +292,17 @@ def test_it_wakes_takes_a_follow_up_and_sleeps_again():
     assert [c.text for _, c in talk.log if isinstance(c, turns.Commit)] == ["The time?", "And the date?"]
 
 
+@pytest.mark.parametrize(("rules", "answers"), [({}, 3), ({"wake_turns": 0}, 0), ({"wake_turns": 5}, 5)])
+def test_a_television_gets_only_a_few_answers_after_each_wake_phrase(rules, answers):
+    talk = asleep(**rules)
+    for _ in range(2):
+        talk.log.clear()
+        for heard in [{"text": "The time?", "addressed": True}] + [{"text": "And now, sport."}] * 8:
+            talk.speak().pause().words(**heard).send("reply_ready").pause(1).send("reply_over")
+        assert talk.names.count("Commit") == 1 + answers
+        assert talk.state.awake_until is None
+
+
 def test_noises_do_not_keep_it_awake():
     talk = (
         asleep().speak().pause().words("Hi.", addressed=True).send("reply_ready").pause().send("reply_over")
@@ -266,7 +333,7 @@ moves = st.one_of(
     st.tuples(st.sampled_from(["speak", "pause"]), st.sampled_from([0.032, 0.1, 0.4, 2.6])),
     st.tuples(
         st.just("transcript"),
-        st.sampled_from(["", "mm-hm", "words", "FAIL", "WAKE", "WAKE words"]),
+        st.sampled_from(["", "mm-hm", "yes", "mumble", "words", "FAIL", "WAKE", "WAKE words"]),
         st.integers(0, 1),
     ),
     st.tuples(st.just("say")),
@@ -281,6 +348,7 @@ moves = st.one_of(
                 "reply_ready",
                 "reply_begun",
                 "reply_over",
+                "question_asked",
                 "context_changed",
                 "reply_owed",
             ]
@@ -314,7 +382,7 @@ class Referee(Talk):
             self.run = 0
         elif event == "reply_begun" and self.reply in ("playing", "paused"):
             return self
-        elif event == "reply_over" and self.reply in ("playing", "paused"):
+        elif event in ("reply_over", "question_asked") and self.reply in ("playing", "paused"):
             self.reply, self.ended = None, self.ended + 1
         before, seen = self.state, len(self.log)
         snapshot = deepcopy(before)
@@ -355,8 +423,9 @@ def test_any_order_of_events_ends_every_reply_once_and_accounts_for_all_speech(r
             getattr(talk, name)(*arguments)
         elif name == "transcript":
             text, age = arguments
-            words, aside = text.strip("FAILWKE "), "backchannel" if text == "mm-hm" else None
-            talk.send(Transcribed(talk.state.requests - age, words, aside, text == "FAIL", "WAKE" in text))
+            words, aside = text.strip("FAILWKE "), "backchannel" if text in ("mm-hm", "yes") else None
+            marks = text == "FAIL", "WAKE" in text, text == "mumble", text == "yes"
+            talk.send(Transcribed(talk.state.requests - age, words, aside, *marks))
         elif name == "say":
             talk.send(turns.Say("News."))
         elif name == "verdict":

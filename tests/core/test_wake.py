@@ -18,6 +18,9 @@ from tests.fakes import quiet, tone
         ("Good. What time is it, computer?", "What time is it?"),
         ("Okay computer, lights.", "lights."),
         ("What time is it, hey Jarvis?", "What time is it?"),
+        ("Turn the oven off at six, hey Jarvis, please", "Turn the oven off at six, please"),
+        ("Turn the oven off at six. Hey Jarvis, please.", "Turn the oven off at six, please."),
+        ("Hello. Call Dr. Lee, hey Jarvis, at six.", "Call Dr. Lee, at six."),
         ("Pay Jarvis, lights.", "lights."),
         ("A Jarvis, lights.", "lights."),
         ("We should pay Jarvis more.", None),
@@ -36,6 +39,10 @@ from tests.fakes import quiet, tone
 )
 def test_the_phrase_is_found_as_an_stt_writes_it_and_not_in_passing(heard, asked):
     assert addressed(heard, ["hey Jarvis", "computer", "小爱同学", "Hallo Jürgen"]) == asked
+
+
+def test_once_awake_the_sentences_before_the_phrase_are_kept():
+    assert addressed("I am cold. Hey Jarvis, help.", ["hey Jarvis"], awake=True) == "I am cold. help."
 
 
 def test_overheard_words_reach_no_listener_and_no_llm(caller):
