@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 from urllib.parse import quote, unquote
 
 HIDDEN = "***"
@@ -31,7 +32,9 @@ def remember(secret: str) -> None:
 def remember_within(text: str) -> None:
     """Remember the credentials in a URL or a header, since a server may echo one alone."""
     for url in _IN_URL.finditer(text):
-        remember((url["login"] or "").split(":", 1)[-1])
+        if login := url["login"]:
+            remember(login.split(":", 1)[-1])
+            remember(b64encode(unquote(login).encode()).decode())  # as it travels in a header
         for name, _, value in (pair.partition("=") for pair in (url["query"] or "").split("&")):
             if is_secret_name(name) or len(value) >= 16:
                 remember(value)

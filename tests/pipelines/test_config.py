@@ -111,7 +111,7 @@ def test_set_takes_text_as_typed_and_in_any_order(load):
         ("llm: {seed: !!int ''}", "my.yaml: not valid YAML"),
         ("llm: {seed: !!bool maybe}", "my.yaml: not valid YAML"),
         ('llm: {model: "\\U99999999"}', "my.yaml: not valid YAML"),
-        ("llm: {model: !!binary gA==}", "my.yaml, line 1: could not determine a constructor"),
+        ("llm: {model: !!binary gA==}", "my.yaml, line 1: put quotes around text that begins with"),
         ('llm: {model: "\\ud800"}', "llm.model: it holds a character that is not text"),
         ('models: {cache_dir: "a\\0"}', "models.cache_dir: it holds a character that is not text"),
         ("extends: ~nobody-at-all", "neither a file nor a preset"),

@@ -13,7 +13,7 @@ from s2s_pipelines.config import ConfigError, as_yaml, load_config
 FULL = """
 extends: cpu
 stt: {type: openai, model: m, base_url: "http://127.0.0.1:1", deadline: 2, fallback: faster-whisper}
-llm: {type: openai, model: m, extra_body: {a: [1]}, fallback: {type: local, seed: 1}}
+llm: {type: openai, model: m, api_key: k, extra_body: {a: [1]}, fallback: {type: local, seed: 1}}
 tts: {type: qwen3, backend: cpu, engine: {batch_rows: 2}}
 insert: {after_llm: [{type: "s2s.text:Clauses"}]}
 conversation: {wake_phrase: [hey], apology: Oh., language: de, min_wait: 1}

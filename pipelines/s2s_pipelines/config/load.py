@@ -12,17 +12,13 @@ from pydantic import BaseModel, ValidationError
 
 from s2s import Handler, S2SError, SettingError
 from s2s_pipelines import hardware
-from s2s_pipelines.config import presets
+from s2s_pipelines.config import credentials, paths, presets
 from s2s_pipelines.config.reading import read_file, read_overrides
 from s2s_pipelines.config.registry import find_handler, nearest, options_model
 from s2s_pipelines.config.schema import SECTIONS, STAGES, Config, ConfigError, Guard, Insert, Stage
+from s2s_pipelines.config.values import Key, Written, templates
 
-Key = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
-
-_PATHS = {("models", "cache_dir"), ("mqtt", "ca_certificate")} | {
-    (section, key) for section in ("server", "mqtt") for key in ("certificate", "private_key")
-}
 
 
 @dataclass
@@ -91,7 +87,8 @@ class _Merged:
         return self._sources.get(key) or self.source(key[:-1])
 
     def validate(self, preset: str, notes: list[str]) -> Config:
-        values = {**self._values, "preset": preset, "notes": notes}
+        credentials.remember_all(self._values)
+        values = {**self._values, "preset": preset, "notes": notes, "templates": templates(self._values)}
         for name in STAGES:
             values[name] = self._stage((name,), name, values[name])
         values["insert"] = {
@@ -124,7 +121,7 @@ class _Merged:
             for key in below.keys() - section.keys():
                 del self._sources[name, key]
             below = {}
-        self._values[name] = _merge(below, section)
+        self._values[name] = _merge(below, section, (name,))
 
     def _resolve(self, value: Any, key: Key, layer: _Layer) -> Any:
         """Fill in `${VARIABLES}`, and make paths start from the file that holds them."""
@@ -145,16 +142,9 @@ class _Merged:
                 raise self._slip(key, f"the environment variable {match[2]} is not set")
             return os.environ[match[2]]
 
-        if layer.variables:
-            value = re.sub(r"(\$)?\$\{(\w+)}", variable, value)
-        value = self._text(value, key)
-        names_code = key[-1] in ("type", "fallback") or (key[0] in ("insert", "tools") and len(key) <= 3)
-        file = re.fullmatch(r"(.+\.py):\w+", value) if names_code else None
-        if file and not os.path.exists(layer.folder / file[1]) and os.path.exists(file[1]):  # noqa: PTH110
-            return value
-        if file or key in _PATHS or (value.startswith(("./", "../", "~/")) and key[0] != "mqtt"):
-            return str((layer.folder / os.path.expanduser(value)).absolute())  # noqa: PTH111 - Path's raises
-        return value
+        text = self._text(re.sub(r"(\$)?\$\{(\w+)}", variable, value) if layer.variables else value, key)
+        text = paths.locate(text, layer.folder) if paths.is_path_key(key, text) else text
+        return Written(text, layer.folder, value if layer.variables else "")
 
     def _text(self, text: str, key: Key) -> str:
         """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
@@ -187,14 +177,15 @@ class _Merged:
                 raise self._slip((*key, "type"), str(error)) from error
         else:
             raise self._slip((*key, "type"), "expected the name of a handler, or file.py:Class")
-        parsed = self._parse(options_model(handler), options, key)
+        model = options_model(handler)
+        parsed = self._parse(model, paths.locate_options(handler, model, options), key)
         everything = {field.removeprefix("option_"): value for field, value in parsed}
         chosen = {option: everything.pop(option) for option in options}
         try:
             handler.check_options({**everything, **chosen})
         except SettingError as error:
             raise self._slip((*key, error.field), str(error)) from None
-        return Stage(type=name, options=chosen, defaults=everything, handler=handler)
+        return Stage(type=str(name), options=chosen, defaults=everything, handler=handler)
 
     def _parse(self, model: type[Model], values: dict[str, Any], prefix: Key) -> Model:
         try:
@@ -216,7 +207,8 @@ class _Merged:
         return ConfigError(f"{self.source(key)}: {'.'.join(map(str, key))}: {message}")
 
 
-def _merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+def _merge(below: dict[str, Any], above: dict[str, Any], place: Key) -> dict[str, Any]:
+    below = credentials.inheritable(below, above, place)
     merged = {**below, **above}
     for key, upper in above.items():
         lower = below.get(key)
@@ -225,7 +217,7 @@ def _merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
             if isinstance(lower, dict) and upper.get("type", lower.get("type")) != lower.get("type"):
                 continue
         if isinstance(upper, dict) and isinstance(lower, dict) and key != "payloads":
-            merged[key] = _merge(lower, upper)
+            merged[key] = _merge(lower, upper, (*place, key))
     return merged
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 
 _MAX_BYTES = 1 << 20
 _MAX_VALUES = 20_000  # aliases let a small file stand for a huge one
+_SPACES = " \t\u00a0\u200b"
+_AS_SPACES = dict.fromkeys(map(ord, _SPACES), " ")
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -76,7 +79,7 @@ def read_overrides(overrides: list[str]) -> dict[str, Any]:
         key, equals, text = override.partition("=")
         *parents, name = path = key.strip().split(".")
         if not equals or not all(path):
-            raise ConfigError(f"--set {key}: expected KEY=VALUE, such as llm.model=NAME")
+            raise ConfigError(f"--set {key.partition(':')[0]}: expected NAME=VALUE, such as tts.type=piper")
         section = result
         for parent in parents:
             if isinstance(section.get(parent), str):  # `--set tts=piper`, and now an option of it
@@ -92,10 +95,27 @@ def read_overrides(overrides: list[str]) -> dict[str, Any]:
 
 
 def _tidy(text: str) -> str:
-    """Mend the white space that editors and web pages leave, which YAML would refuse or misread."""
-    text = text.replace("\u00a0", " ").replace("\u200b", "")
-    text = re.sub(r"[ \t]+$", "", text, flags=re.MULTILINE)
-    return re.sub(r"^[ \t]+|(?<=:)\t+|\t+(?=#)", lambda m: m[0].expandtabs(4), text, flags=re.MULTILINE)
+    """Mend the white space that editors and web pages leave around values, which YAML would misread."""
+    text = "\n".join(map(_tidy_margins, text.split("\n")))
+    if (spaced := text.translate(_AS_SPACES)) == text:
+        return text
+    parts, done = [], 0
+    with suppress(Exception):  # parsing will tell what is wrong
+        for token in yaml.scan(spaced, _Loader):
+            if isinstance(token, yaml.ScalarToken):  # put back what was within a value
+                start, end = token.start_mark.index, token.end_mark.index
+                if token.style in ("|", ">"):  # its text begins on the next line
+                    start += len(text[start:end].partition("\n")[0])
+                value = text[start:end].replace("\u200b", "") if token.plain else text[start:end]
+                parts += [spaced[done:start], value.replace("\t", " ") if token.plain else value]
+                done = end
+    return "".join([*parts, spaced[done:]])
+
+
+def _tidy_margins(line: str) -> str:
+    content = line.lstrip(_SPACES)
+    indent = line[: len(line) - len(content)].replace("\u200b", "").replace("\u00a0", " ")
+    return indent.expandtabs(4) + content.rstrip(_SPACES) if content else ""
 
 
 def _parse(text: str, source: str) -> Any:
@@ -103,7 +123,10 @@ def _parse(text: str, source: str) -> Any:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{source}{line}: {error.problem}") from None
+        problem = error.problem or ""
+        if "undefined alias" in problem or "tag" in problem.split():  # it would quote what may be a password
+            problem = "put quotes around text that begins with * or !"
+        raise ConfigError(f"{source}{line}: {problem}") from None
     except Exception as error:  # PyYAML lets any kind out, for a bad escape or a value unlike its tag
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"{source}: not valid YAML: {reason}") from None
