@@ -42,8 +42,15 @@ class Stages:
 
     @property
     def ready(self) -> bool:
+        return self._each_stage_has(lambda handler: handler.ready)
+
+    @property
+    def reachable(self) -> bool:
+        return self._each_stage_has(lambda handler: handler.reachable)
+
+    def _each_stage_has(self, fit: Callable[[Handler[Any, Any]], bool]) -> bool:
         stages = (self.vad, self.turn, self.stt, self.llm, self.tts)
-        return all(each.ready or self.fallbacks.get(id(each), each).ready for each in stages)
+        return all(fit(each) or fit(self.fallbacks.get(id(each), each)) for each in stages)
 
     def check(self, settings: Settings) -> None:
         for handler in (self.stt, self.llm, self.tts):

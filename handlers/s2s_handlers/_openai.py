@@ -4,34 +4,56 @@ import asyncio
 import functools
 import json
 import logging
+import math
 import posixpath
 import queue
+import re
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import closing, suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from s2s import Job, Overloaded, S2SError
+from s2s import Failure, Handler, Job, Overloaded, S2SError, SettingError, credentials
+from s2s.network import is_loopback
 
 log = logging.getLogger(__name__)
 
+In = TypeVar("In")
+Out = TypeVar("Out")
 BaseUrl = Annotated[str, Field(pattern=r"^https?://[^/\s]+\S*$")]
 Seconds = Annotated[float, Field(gt=0)]
 
 OPENAI = "https://api.openai.com/v1"
 MOST_BYTES = 64 << 20  # in one answer: 23 minutes of speech
 LONGEST_LOAD = 120.0  # seconds
+PROBE_SECONDS = 3.0  # between checks that an idle server is up, and for it to answer one
 _RETRY = 0.5
+_DOWN = (500, 502, 503, 504)
+_ADVICE = {
+    401: "Check the api_key.",
+    403: "Check what the api_key may do.",
+    404: "Check the model's name and the base_url.",
+}
+_UNREACHABLE = "its server cannot be reached"
 
 
-class Refused(S2SError):
+class Refused(Failure):
     """The server answered with an error status."""
 
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, url: str, status: int, body: bytes) -> None:
+        # Servers echo the request in their explanation, but not in a code such as `model_not_found`.
+        code = re.search(rb'"(?:code|type)": ?"([a-z]{1,20}(?:_[a-z]{1,20}){1,5})"', body)
+        self.status, self.code = status, code[1].decode() if code else ""
+        detail = f"{url} answered {status} {self.code}".strip() + f". {_ADVICE.get(status, '')}".rstrip()
+        super().__init__(f"its server answered {status}", detail, explanation(body))
+
+
+class Busy(Refused, Overloaded):
+    """A 429."""
 
 
 @functools.cache
@@ -42,39 +64,87 @@ def _event_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+class RemoteHandler(Handler[In, Out]):
+    """What the STT, the LLM and the TTS have in common."""
+
+    remote = True
+    _server: "Server"
+
+    @classmethod
+    def check_options(cls, options: Mapping[str, Any]) -> None:
+        _require_key(options.get("base_url", OPENAI), options.get("api_key"))
+
+    @property
+    def ready(self) -> bool:
+        return not self._server.loading
+
+    @property
+    def reachable(self) -> bool:
+        return self._server.reachable
+
+    def close(self) -> None:
+        self._server.close()
+
+
+def _require_key(base_url: str, api_key: str | None) -> None:
+    """Or a forgotten `base_url` would send what is said to OpenAI, only to have it refused."""
+    if re.match(r"https?://api\.openai\.com(/|$)", base_url, re.IGNORECASE) and not (api_key or "").strip():
+        raise SettingError(
+            "base_url",
+            "set it to your own server, such as http://127.0.0.1:11434/v1, "
+            'or for OpenAI\'s add api_key: "${OPENAI_API_KEY}"',
+        )
+
+
 class Server:
     def __init__(self, base_url: str, api_key: str | None, timeout: float) -> None:
         import httpx
 
-        self._key = (api_key or "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
+        _require_key(base_url, api_key)
+        key = (api_key or "").strip()
+        credentials.remember(key)
+        credentials.remember_within(base_url)
+        if not (key.isascii() and key.isprintable()):
             raise S2SError("The api_key has a character that cannot be sent in a header.")
         try:
-            self._base = httpx.URL(base_url)
-        except httpx.InvalidURL as error:
-            raise S2SError(f"The base_url is not valid: {error}") from None
+            self._base, local = httpx.URL(base_url), is_loopback(base_url)
+        except (httpx.InvalidURL, ValueError):  # whose message may quote a password
+            raise S2SError("The base_url is not valid. In a password, write / ? # as %2F %3F %23.") from None
         self._timeout = timeout
         self._kept_waiting = 0  # requests that the server has told to wait for its model
+        self._up, self._answered_at = True, -math.inf
+        self._probing: Future[None] | None = None
         self._loop = _event_loop()
+        # Connections outlive the pause between turns, which saves each turn a TLS handshake.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
         self._client = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout, 5)),
-            # Connections outlive the pause between turns, which saves each turn a TLS handshake.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60),
+            limits=limits,
+            transport=httpx.AsyncHTTPTransport(limits=limits) if local else None,  # so no HTTP_PROXY
         )
 
     @property
     def loading(self) -> bool:
         return self._kept_waiting > 0
 
+    @property
+    def reachable(self) -> bool:
+        """Probing begins when this is first asked, so that it is done only for `/ready`."""
+        self._probing = self._probing or asyncio.run_coroutine_threadsafe(self._probe(), self._loop)
+        return self._up
+
     def greet(self) -> bytes:
-        """List its models, and warn of what is plainly wrong. The server may yet come up."""
+        """List its models. A refused key is an error; a server that is down may yet come up."""
         try:
             return b"".join(self.request("GET", "models", Job(), timeout=min(self._timeout, 3)))
-        except S2SError as error:
-            if not isinstance(error, Refused) or error.status == 401:  # many servers list no models
-                log.warning("%s", error)
-            return b""
+        except Refused as error:  # many servers list no models, and a restricted key may not ask for them
+            if error.status == 401 and "missing scopes" not in error.quote.lower():
+                raise S2SError(str(error)) from None
+        except Failure as error:
+            self._up = False
+            log.warning("%s", error)
+        return b""
 
     def request(self, method: str, path: str, job: Job, **options: Any) -> "Body":
         """Send it now. Its answer arrives in the background, whether or not it is being read."""
@@ -84,18 +154,36 @@ class Server:
         job.on_cancel(body.task.cancel)
         return body
 
-    def fault(self, path: str, what: str) -> str:
-        """An error's text, with no secret in it, even if the server echoed one."""
-        text = f"{self._url(path).copy_with(userinfo=b'', query=None)} {what}"
-        for secret in filter(None, (self._key, self._base.password)):
-            text = text.replace(secret, "***")
-        return " ".join(text.split())[:500]
+    def fault(
+        self, path: str, what: str, quote: str = "", kind: str = "its server's answer cannot be used"
+    ) -> Failure:
+        """Whatever the server wrote goes in `quote`, since it may echo what was said."""
+        return Failure(kind, f"{self._address(path)} {what}", quote)
 
     def close(self) -> None:
+        if self._probing:
+            self._probing.cancel()
         asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop)
+
+    def _address(self, path: str) -> str:
+        return credentials.redact(str(self._url(path).copy_with(userinfo=b"", query=None)))
 
     def _url(self, path: str) -> Any:
         return self._base.copy_with(path=posixpath.normpath(f"{self._base.path.rstrip('/')}/{path}"))
+
+    async def _probe(self) -> None:
+        import httpx
+
+        while not self._client.is_closed:
+            if not self._up or time.monotonic() - self._answered_at >= PROBE_SECONDS:
+                try:  # the list itself may be long, and is not read
+                    async with self._client.stream(
+                        "GET", self._url("models"), timeout=PROBE_SECONDS
+                    ) as answer:
+                        self._up = answer.status_code not in _DOWN
+                except httpx.HTTPError:
+                    self._up = False
+            await asyncio.sleep(PROBE_SECONDS)
 
     async def _persist(self, method: str, path: str, options: dict[str, Any], body: "Body") -> None:
         """Ask again while the server says that it is loading, as llama.cpp and s2s itself do."""
@@ -105,7 +193,7 @@ class Server:
                 try:
                     return await self._receive(method, path, options, body)
                 except Refused as error:
-                    loading = error.status == 503 and "loading" in str(error).lower()
+                    loading = error.status == 503 and "loading" in error.quote.lower()
                     if not loading or method == "GET" or self._loop.time() > give_up:
                         raise
                 self._kept_waiting += not waiting
@@ -122,28 +210,30 @@ class Server:
                 body.kind, size, complaint = response.headers.get("content-type", ""), 0, b""
                 async for chunk in response.aiter_bytes():
                     if (size := size + len(chunk)) > MOST_BYTES:
-                        raise S2SError(self.fault(path, f"sent more than {MOST_BYTES >> 20} MiB."))
+                        raise self.fault(path, f"sent more than {MOST_BYTES >> 20} MiB.")
                     if response.is_success:
+                        self._up, self._answered_at = True, time.monotonic()
                         body.chunks.put(chunk)
                     elif len(complaint := complaint + chunk) > 1 << 16:
                         break
-        except httpx.ConnectTimeout:
-            raise S2SError(self.fault(path, "cannot be reached: connecting timed out.")) from None
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            self._up, cause = False, str(error) or "connecting timed out."
+            raise self.fault(path, f"cannot be reached: {cause}", kind=_UNREACHABLE) from None
         except httpx.TimeoutException:
             seconds = options.get("timeout", self._timeout)
-            raise S2SError(self.fault(path, f"timed out: it was silent for {seconds:g} s.")) from None
+            raise self.fault(
+                path, f"timed out: it was silent for {seconds:g} s.", kind="it timed out"
+            ) from None
         except httpx.HTTPError as error:
-            what = "cannot be reached" if isinstance(error, httpx.ConnectError) else "broke off"
-            raise S2SError(self.fault(path, f"{what}: {str(error) or type(error).__name__}")) from None
+            what = f"broke off: {type(error).__name__}."
+            raise self.fault(path, what, str(error), "its server broke off") from None
         if not response.is_success:
-            message = self.fault(path, f"answered {response.status_code}: {explanation(complaint)}")
-            raise (
-                Overloaded(message) if response.status_code == 429 else Refused(response.status_code, message)
-            )
+            status = response.status_code
+            raise (Busy if status == 429 else Refused)(self._address(path), status, complaint)
 
 
 class Body:
-    """An answer's bytes. They end early and quietly on a cancel, and raise `S2SError` on a failure."""
+    """An answer's bytes. They end early and quietly on a cancel, and raise `Failure` on a failure."""
 
     task: Any
     kind = ""  # the content type, known once there is a chunk
@@ -164,7 +254,7 @@ class Body:
 def explanation(body: bytes) -> str:
     """The message in an error's body, wherever this server puts it."""
     found: Any = body.decode(errors="replace")
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         found = json.loads(found)
     for key in ("error", "detail", "message"):
         if isinstance(found, dict):

@@ -22,6 +22,7 @@ from s2s import S2SError, logs
 from s2s_pipelines.config import Config, ConfigError, load_config
 from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
+from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import Models, create_app
 from s2s_pipelines.server.run import api_key
 
@@ -62,11 +63,8 @@ def app(arguments: Arguments) -> serve.Application:
 
 
 def _check(config: Config, key: str | None, replicas: int) -> None:
-    if not key and not config.server.allow_unauthenticated:
-        raise S2SError(
-            "Ray's proxy may let other machines use this server. Set S2S_API_KEY to a secret, "
-            "or open it to everyone with server.allow_unauthenticated: true."
-        )
+    exposure = "Ray's proxy may let other machines use this server."
+    require_strong_key(key, config.server.allow_unauthenticated, exposure)
     for name in sorted(_PROXY_KEYS & config.server.model_dump(exclude_defaults=True).keys()):
         raise ConfigError(f"server.{name}: Ray's proxy does the listening, so set this in its http_options")
     if config.mqtt and replicas > 1:
@@ -126,7 +124,7 @@ class Health:
     def check(self) -> None:
         status = self._models.status
         clogged = self._models.full and not self._models.sessions
-        if status == "ready" and not clogged:
+        if status in ("ready", "unreachable") and not clogged:  # a new replica would not mend a back end
             self._last_well = self._clock()
         elif self._clock() - self._last_well > _RECOVERY_SECONDS:
             state = "full of stuck jobs" if clogged else status

@@ -128,6 +128,10 @@ class TurnLog:
                 log.warning("call=%s error=%s", call.id, _quoted(message))
             case events.Recovered(message):
                 log.warning("call=%s recovered=%s", call.id, _quoted(message))
+            case events.HistoryTrimmed(shortened, removed):
+                log.info(
+                    "call=%s history_shortened=%d history_removed=%d", call.id, len(shortened), len(removed)
+                )
             case events.CallEnded():
                 self._notes.pop(call.id, None)
 

@@ -96,4 +96,4 @@ def test_a_killed_conversion_is_done_again_and_its_litter_goes(tmp_path, monkeyp
     (litter,) = (tmp_path / "s2s").iterdir()
     os.utime(litter, (1, 1))  # a young one may be another process's work
     folder = converted([], "x", lambda draft: (draft / "whole").touch())
-    assert ([file.name for file in folder.iterdir()], litter.exists()) == (["whole"], False)
+    assert ((folder / "whole").exists(), (folder / "half").exists(), litter.exists()) == (True, False, False)

@@ -12,9 +12,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s2s import Audio, Job, Message, Overloaded, Prompt, S2SError, Text, Tool, ToolCall, Transcript, Usage
+from s2s import (
+    Audio,
+    Failure,
+    Job,
+    Message,
+    Overloaded,
+    Prompt,
+    S2SError,
+    Text,
+    Tool,
+    ToolCall,
+    TooLong,
+    Transcript,
+    Usage,
+    logs,
+)
 from s2s.audio import to_pcm16
-from s2s_handlers.llm.openai import OpenAILLM, events
+from s2s_handlers.llm.openai import OpenAILLM, events, listed_context
 from s2s_handlers.stt.openai import OpenAISTT
 from s2s_handlers.tts.openai import OpenAITTS
 from tests.handlers.rig import conversation, joined, run
@@ -180,12 +195,13 @@ def test_words_come_before_the_end_and_a_reader_that_leaves_hangs_up(server):
             OpenAILLM,
             401,
             [b'{"error": {"message": "Bad key %s"}}' % KEY.encode()],
-            "answered 401: Bad key ***",
+            "answered 401. Check the api_key. Bad key ***",
         ),
-        (OpenAITTS, 422, [b'{"detail": "No such voice"}'], "answered 422: No such voice"),
-        (OpenAISTT, 502, [b"<html>Bad gateway"], "answered 502: <html>Bad gateway"),
+        (OpenAITTS, 422, [b'{"detail": "No such voice"}'], "answered 422. No such voice"),
+        (OpenAISTT, 502, [b"<html>Bad gateway"], "answered 502. <html>Bad gateway"),
+        (OpenAILLM, 404, [b'{"error": {"code": "model_not_found"}}'], "404 model_not_found. Check the model"),
         (OpenAILLM, 429, [b"Slow down"], "answered 429"),
-        (OpenAILLM, 200, [b'data: {"error": {"message": "Out of memory"}}\n\n'], "failed: Out of memory"),
+        (OpenAILLM, 200, [b'data: {"error": {"message": "Out of memory"}}\n\n'], "failed. Out of memory"),
         (OpenAILLM, 200, [b"data: [1]\n\n"], "unreadable event"),
         (OpenAILLM, 200, [delta(content="Half")], "did not stream a whole reply"),
         (OpenAILLM, 200, [delta(content="Half"), DROP], "broke off"),
@@ -198,7 +214,9 @@ def test_words_come_before_the_end_and_a_reader_that_leaves_hangs_up(server):
 def test_errors_name_the_url_and_the_cause_and_never_the_key(server, handler, status, chunks, cause):
     with pytest.raises(Overloaded if status == 429 else S2SError) as error:
         run(server.serve(handler, *chunks, status=status), INPUTS[handler])
-    assert server.url in str(error.value) and cause in str(error.value) and KEY not in str(error.value)
+    with logs.allow_words(True):
+        in_full = logs.describe(error.value)
+    assert server.url in in_full and cause in in_full and KEY not in in_full
 
 
 def test_a_silent_server_times_out(server):
@@ -206,11 +224,32 @@ def test_a_silent_server_times_out(server):
         run(server.serve(OpenAILLM, STALL, timeout=0.1), conversation("Hi"))
 
 
-def test_at_start_it_warns_of_a_refused_key_but_not_of_a_missing_model_list(server, caplog):
-    server.serve(OpenAILLM)
+def test_a_refused_key_stops_the_start_but_a_missing_model_list_does_not(server, caplog):
+    for handler in INPUTS:
+        server.serve(handler)
+        with pytest.raises(S2SError, match=r"answered 401\. Check the api_key"):
+            server.serve(handler, api_key="wrong")
     assert not caplog.text
-    server.serve(OpenAILLM, api_key="wrong")
-    assert "answered 401" in caplog.text
+
+
+def test_a_reply_that_max_tokens_cut_says_so(server):
+    llm = server.serve(OpenAILLM, delta(content="Half"), CUT_SHORT, DONE)
+    assert run(llm, conversation("Hi")) == [Text("Half"), Usage(0, 0, incomplete=True)]
+
+
+def test_the_context_comes_from_the_config_or_the_servers_list(server):
+    assert server.serve(OpenAILLM).context_tokens is None
+    assert server.serve(OpenAILLM, context=4096, max_tokens=96).context_tokens == 4000
+    listing = b'{"data": [{"id": "a", "max_model_len": 1000}, {"id": "b", "context_length": 2000}]}'
+    assert [listed_context(listing, model) for model in "abc"] == [1000, 2000, None]
+
+
+def test_an_overflow_is_the_questions_fault_only_if_it_is_most_of_the_prompt(server):
+    llm = server.serve(OpenAILLM, b'{"error": {"code": "context_length_exceeded"}}', status=400)
+    with pytest.raises(TooLong):
+        run(llm, conversation("Why? " * 100))
+    with pytest.raises(Failure, match="400 context_length_exceeded"):
+        run(llm, conversation("Why? " * 100, "Because.", "Oh."))
 
 
 def test_a_server_that_is_down_is_a_warning_at_start_and_an_error_in_use(caplog):

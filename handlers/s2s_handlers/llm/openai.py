@@ -3,24 +3,27 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from s2s import Handler, Job, Prompt, S2SError, Text, ToolCall, Usage
-from s2s_handlers._openai import OPENAI, BaseUrl, Seconds, Server, explanation
+from s2s import Job, Prompt, Text, ToolCall, TooLong, Usage
+from s2s_handlers._openai import OPENAI, BaseUrl, Refused, RemoteHandler, Seconds, Server, explanation
 from s2s_handlers.llm._ollama import Ollama
 from s2s_handlers.llm._wire import message_fields, tool_fields
 
 PATH = "chat/completions"
+_CUT_TOOL_CALL = "max_tokens cut a tool call short"
+_USUAL_REPLY_TOKENS = 512
+_OPENAI_CONTEXT = 100_000  # it lists none; its chat models have at least this
+_CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window")  # vLLM, OpenRouter, Groq
+_CONTEXT_EXCEEDED = re.compile(r"context_length_exceeded|exceed_context_size|maximum context length")
 
 
-class OpenAILLM(Handler[Prompt, Text | ToolCall | Usage]):
-    remote = True
-
+class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
     def __init__(
         self,
         model: str,
@@ -30,6 +33,7 @@ class OpenAILLM(Handler[Prompt, Text | ToolCall | Usage]):
         temperature: Annotated[float, Field(ge=0, le=2)] | None = None,
         timeout: Seconds = 30,
         extra_body: dict[str, Any] | None = None,
+        context: Annotated[int, Field(ge=256)] | None = None,
     ) -> None:
         self._fixed = {"model": model, "temperature": temperature, "stream_options": {"include_usage": True}}
         self._extra = extra_body or {}
@@ -38,7 +42,13 @@ class OpenAILLM(Handler[Prompt, Text | ToolCall | Usage]):
         renamed = re.match(r"https://[^/]*\bopenai\.(azure\.)?com\b", base_url)
         self._limit_key = "max_completion_tokens" if renamed else "max_tokens"
         self._server = Server(base_url, api_key, timeout)
-        is_ollama = re.search(rb'"owned_by": ?"library"', self._server.greet()) or ":11434" in base_url
+        listing = self._server.greet()
+        context = (
+            context or listed_context(listing, model) or (_OPENAI_CONTEXT if base_url == OPENAI else None)
+        )
+        if context:
+            self.context_tokens = context - min(max_tokens or _USUAL_REPLY_TOKENS, context // 2)
+        is_ollama = re.search(rb'"owned_by": ?"library"', listing) or ":11434" in base_url
         self._ollama = Ollama(self._server, model) if is_ollama else None
         self.prepare(Prompt(()), Job())
 
@@ -60,13 +70,15 @@ class OpenAILLM(Handler[Prompt, Text | ToolCall | Usage]):
             request["messages"] = [message_fields(message) for message in prompt.messages]
             request |= offer(prompt, job.settings.tool_choice)
             with closing(self._server.request("POST", PATH, job, json=request | {"stream": True})) as body:
-                yield from self._reply(events(body), job)
-
-    def close(self) -> None:
-        self._server.close()
+                try:
+                    yield from self._reply(events(body), job)
+                except Refused as error:
+                    if _CONTEXT_EXCEEDED.search(f"{error.code} {error.quote}") and mostly_question(prompt):
+                        raise TooLong(str(error)) from None
+                    raise
 
     def _reply(self, stream: Iterator[bytes], job: Job) -> Iterator[Text | ToolCall | Usage]:
-        finished, usage = False, None
+        finished, incomplete, usage = False, False, None
         calls: list[tuple[int | None, ToolCall]] = []
         for data in stream:  # to its very end, or the connection could not be used again
             job.keep_alive()  # reasoning and tool calls yield nothing for a while
@@ -76,27 +88,43 @@ class OpenAILLM(Handler[Prompt, Text | ToolCall | Usage]):
             try:
                 event = json.loads(data)
                 if event.get("error"):
-                    raise S2SError(self._server.fault(PATH, f"failed: {explanation(data)}"))
+                    raise self._server.fault(PATH, "failed.", explanation(data), "its server failed")
                 choice = (event.get("choices") or [{}])[0]
                 text = spoken(delta := choice.get("delta") or {})
                 for fragment in delta.get("tool_calls") or ():
                     gather(calls, fragment)
-                if calls and choice.get("finish_reason") == "length":
-                    raise S2SError(self._server.fault(PATH, "reached max_tokens within a tool call."))
+                incomplete = incomplete or choice.get("finish_reason") == "length"
+                if calls and incomplete:
+                    raise self._server.fault(
+                        PATH, "reached max_tokens within a tool call.", kind=_CUT_TOOL_CALL
+                    )
                 finished = finished or bool(choice.get("finish_reason"))
                 if counts := event.get("usage"):
                     usage = Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0)
             except (ValueError, AttributeError, TypeError, KeyError):
-                raise S2SError(self._server.fault(PATH, f"sent an unreadable event: {data!r}")) from None
+                raise self._server.fault(PATH, "sent an unreadable event.", repr(data)) from None
             if text:
                 yield Text(text)
         if job.cancelled:
             return
         if not finished:
-            raise S2SError(self._server.fault(PATH, "did not stream a whole reply."))
+            raise self._server.fault(PATH, "did not stream a whole reply.")
         yield from (replace(call, arguments=call.arguments or "{}") for _, call in calls)
-        if usage:
-            yield usage
+        if usage or incomplete:
+            yield replace(usage or Usage(0, 0), incomplete=incomplete)
+
+
+def listed_context(listing: bytes, model: str) -> int | None:
+    """The model's context in tokens, if the server's list of models gives it."""
+    with suppress(ValueError, TypeError, KeyError, AttributeError, StopIteration):
+        entry = next(entry for entry in json.loads(listing)["data"] if entry["id"] == model)
+        return next(int(entry[field]) for field in _CONTEXT_FIELDS if entry.get(field))
+    return None
+
+
+def mostly_question(prompt: Prompt) -> bool:
+    question = next((message.text for message in reversed(prompt.messages) if message.role == "user"), "")
+    return 2 * len(question) > sum(len(message.text) for message in prompt.messages)
 
 
 def offer(prompt: Prompt, choice: str) -> dict[str, Any]:

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from s2s import Audio, Handler, Job, S2SError, Transcript
+from s2s import Audio, Job, Transcript
 from s2s.audio import to_pcm16
-from s2s_handlers._openai import OPENAI, BaseUrl, Seconds, Server, explanation
+from s2s_handlers._openai import OPENAI, BaseUrl, RemoteHandler, Seconds, Server, explanation
 
 PATH = "audio/transcriptions"
 
 
-class OpenAISTT(Handler[Audio, Transcript]):
-    remote = True
-
+class OpenAISTT(RemoteHandler[Audio, Transcript]):
     def __init__(
         self,
         model: str,
@@ -31,10 +29,6 @@ class OpenAISTT(Handler[Audio, Transcript]):
         self._language = None if language == "auto" else language
         self._server = Server(base_url, api_key, timeout)
         self._server.greet()
-
-    @property
-    def ready(self) -> bool:
-        return not self._server.loading
 
     def process(self, items: Iterator[Audio], job: Job) -> Iterator[Transcript]:
         language = job.settings.language or self._language
@@ -51,11 +45,8 @@ class OpenAISTT(Handler[Audio, Transcript]):
                 answer = json.loads(body)
                 text, named = answer["text"].strip(), answer.get("language") or ""
             except (ValueError, TypeError, KeyError, AttributeError):
-                raise S2SError(self._server.fault(PATH, f"sent no transcript: {explanation(body)}")) from None
+                raise self._server.fault(PATH, "sent no transcript.", explanation(body)) from None
             yield Transcript(text, (language or (named if len(named) == 2 else None)) if text else None)
-
-    def close(self) -> None:
-        self._server.close()
 
 
 def _wav(audio: Audio) -> bytes:

@@ -6,18 +6,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from s2s import Audio, Handler, Job, S2SError, Settings, Text
+from s2s import Audio, Job, Settings, Text
 from s2s.audio import from_pcm16
-from s2s_handlers._openai import OPENAI, BaseUrl, Body, Seconds, Server
+from s2s_handlers._openai import OPENAI, BaseUrl, Body, RemoteHandler, Seconds, Server
 from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 
 PATH = "audio/speech"
 RATE = 24_000
 
 
-class OpenAITTS(Handler[Text, Text | Audio]):
-    remote = True
-
+class OpenAITTS(RemoteHandler[Text, Text | Audio]):
     def __init__(
         self,
         model: str,
@@ -34,10 +32,6 @@ class OpenAITTS(Handler[Text, Text | Audio]):
         self._server = Server(base_url, api_key, timeout)
         self._server.greet()
 
-    @property
-    def ready(self) -> bool:
-        return not self._server.loading
-
     def check(self, settings: Settings) -> None:
         check_options(settings, "An OpenAI-compatible voice")
 
@@ -53,9 +47,6 @@ class OpenAITTS(Handler[Text, Text | Audio]):
                 with closing(self._server.request("POST", PATH, job, json=options)) as body:
                     yield from self._audio(body, job)
 
-    def close(self) -> None:
-        self._server.close()
-
     def _audio(self, body: Body, job: Job) -> Iterator[Audio]:
         rest, started = b"", False
         for chunk in body:
@@ -64,13 +55,13 @@ class OpenAITTS(Handler[Text, Text | Audio]):
                 continue
             # Played as samples, another format would be a burst of loud noise.
             if not started and (body.kind.startswith(_NOT_PCM) or rest.startswith(_CONTAINERS)):
-                raise S2SError(self._server.fault(PATH, f"sent {body.kind or 'a file'}, not raw PCM."))
+                raise self._server.fault(PATH, f"sent {body.kind or 'a file'}, not raw PCM.")
             whole, started = len(rest) // 2 * 2, True
             if whole:
                 yield Audio(from_pcm16(rest[:whole]), RATE)
             rest = rest[whole:]
         if not started and not job.cancelled:
-            raise S2SError(self._server.fault(PATH, "sent no audio."))
+            raise self._server.fault(PATH, "sent no audio.")
 
 
 _NOT_PCM = ("text/", "application/json", "audio/mpeg", "audio/mp3", "audio/aac")

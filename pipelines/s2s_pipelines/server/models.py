@@ -29,12 +29,15 @@ class Models:
     metrics: Metrics = field(default_factory=Metrics)
 
     @property
-    def status(self) -> Literal["loading", "ready", "restarting", "draining"]:
+    def status(self) -> Literal["loading", "ready", "restarting", "unreachable", "draining"]:
         if self.draining:
             return "draining"
         if self.tts is None:
             return "loading"
-        return "ready" if (self.assistant or self.tts).ready else "restarting"
+        loaded = self.assistant or self.tts
+        if not loaded.ready:
+            return "restarting"
+        return "ready" if loaded.reachable else "unreachable"
 
     @property
     def busy(self) -> int:
