@@ -1,0 +1,3 @@
+insert:
+  after_llm:
+    - {type: "censor.py:Censor", words: [sorry]}
