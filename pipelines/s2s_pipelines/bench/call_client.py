@@ -16,6 +16,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from s2s import S2SError
 from s2s.audio import from_pcm16, silence, to_pcm16
 from s2s.messages import Samples
+from s2s.network import is_loopback
 
 RATE = 24_000
 FRAME = RATE // 50
@@ -31,6 +32,15 @@ def levels(samples: Samples) -> Samples:
 class Target:
     url: str
     key: str | None = None
+
+    def connect(self, **options: Any) -> connect:
+        return connect(
+            self.url,
+            additional_headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
+            proxy=None if is_loopback(self.url) else True,  # True takes the environment's
+            compression=None,
+            **options,
+        )
 
 
 class Caller:
@@ -124,8 +134,7 @@ def _lay(track: Samples, clip: Samples, start: int) -> Samples:
 
 @asynccontextmanager
 async def dial(target: Target) -> AsyncIterator[Caller]:
-    headers = {"Authorization": f"Bearer {target.key}"} if target.key else {}
-    async with connect(target.url, additional_headers=headers, compression=None, max_size=None) as socket:
+    async with target.connect(max_size=None) as socket:
         caller = Caller(socket)
         audio = {"input": {"transcription": {"model": "whisper-1"}}}
         await caller.send("session.update", session={"type": "realtime", "audio": audio})

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 from websockets import ConnectionClosed, WebSocketException
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import ClientConnection
 
 from s2s.audio import from_pcm16, silence, to_pcm16
 from s2s.messages import Samples
@@ -130,17 +130,9 @@ class LoadCaller:
 
     async def run(self, start: float) -> Outcome:
         await asyncio.sleep(start - time.monotonic())
-        target = self._plan.target
-        headers = {"Authorization": f"Bearer {target.key}"} if target.key else {}
         try:
             async with (
-                connect(
-                    target.url,
-                    additional_headers=headers,
-                    compression=None,
-                    ping_interval=None,
-                    close_timeout=1,
-                ) as socket,
+                self._plan.target.connect(ping_interval=None, close_timeout=1) as socket,
                 asyncio.TaskGroup() as group,
             ):
                 tasks = [group.create_task(work(socket)) for work in (self._receive, self._send)]

@@ -18,7 +18,7 @@ from s2s import Audio, Job, S2SError, Settings
 from s2s.audio import LISTENING_RATE, resample
 from s2s_pipelines import extras
 from s2s_pipelines.assistant import load_stage, needed_extras
-from s2s_pipelines.cli.options import with_config
+from s2s_pipelines.cli.options import ApiKeyEnv, key_to_send, with_config
 from s2s_pipelines.config import Config, load_config
 from s2s_pipelines.config.registry import nearest
 
@@ -83,6 +83,7 @@ def call(
     url: Annotated[
         str | None, typer.Option(help="Call this Realtime WebSocket, and start no server.")
     ] = None,
+    api_key_env: ApiKeyEnv = None,
     json_file: Annotated[
         Path | None, typer.Option("--json", help="Save the figures and every row here.")
     ] = None,
@@ -120,7 +121,7 @@ def call(
 
             return run(config)
         if url:
-            target = Target(url, os.environ.get("S2S_API_KEY"))
+            target = Target(url, key_to_send(api_key_env))
         else:
             server = stack.enter_context(child_server(config, quiet=bool(loads)))
             target = Target(f"ws://{server.address}/v1/realtime?events=s2s", server.key)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,11 +13,27 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from s2s import logs
+from s2s import S2SError, logs
 from s2s_pipelines.config import Config, load_config
 
 stderr = Console(stderr=True, highlight=False, soft_wrap=True)
 _PANEL = "Configuration"
+
+ApiKeyEnv = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Send --url the key in this environment variable, such as S2S_API_KEY."
+    ),
+]
+
+
+def key_to_send(variable: str | None) -> str | None:
+    """None unless the user names one, since the server that is measured may be anyone's."""
+    if variable is None:
+        return None
+    if not (key := os.environ.get(variable, "").strip()):
+        raise S2SError("--api-key-env takes the name of an environment variable that is set.")
+    return key
 
 
 def _resolve(
