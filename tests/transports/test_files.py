@@ -7,6 +7,7 @@ import sys
 import threading
 import wave
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import pytest
 from s2s import Audio, S2SError
 from s2s.transports import files
 from s2s.transports.audio_output import AudioOutput
-from s2s.transports.files import read_audio, write_audio
+from s2s.transports.files import FileCall, read_audio, stream_audio, write_audio
 
 
 def tone(rate=16_000, seconds=1.0, hertz=440):
@@ -207,3 +208,40 @@ def test_wav_is_written_without_pyav(tmp_path):
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.wav"], check=True)
     with wave.open(str(tmp_path / "a.wav")) as file:
         assert file.getparams()[:4] == (1, 2, 24_000, 240)
+
+
+class ListeningCall:
+    """Keeps what it hears, and hangs up after `seconds`."""
+
+    def __init__(self, seconds):
+        self.heard, self.seconds = [], seconds
+        self.speaker = SimpleNamespace(rate=100, read=np.zeros)
+        self.hear = self.heard.append
+        self.greet = self.settled = lambda: True
+
+    @property
+    def closed(self):
+        return len(self.heard) >= 100 * self.seconds
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: None))
+
+
+def test_a_call_hears_every_sample_of_a_file_of_many_blocks(tmp_path, no_waiting):
+    sound = np.r_[tone(8000, 31), tone(8000, 2.003) / 100]  # the quiet end must stay quiet
+    with FileCall(save_wav(tmp_path / "a.wav", [sound, -sound], 8000)) as file_call:
+        file_call.run(call := ListeningCall(60))
+    heard = np.concatenate([audio.samples for audio in call.heard])
+    np.testing.assert_allclose(heard[: len(sound)], sound, atol=1e-6)
+    assert not heard[len(sound) :].any() and len(heard) / 8000 == pytest.approx(33.5, abs=0.02)
+
+
+def test_a_call_reads_a_long_file_only_as_it_plays(tmp_path, no_waiting):
+    path = save_wav(tmp_path / "a.wav", [np.r_[tone(1000, 120), np.nan, tone(1000, 3600)]], 1000)
+    with FileCall(path) as file_call:
+        file_call.run(call := ListeningCall(40))
+    assert len(call.heard) == 4000
+    with pytest.raises(S2SError, match="not numbers"):  # which the call would have met, had it read on
+        list(stream_audio(path))
