@@ -88,3 +88,7 @@ def test_chunks_join_into_exactly_what_the_whole_network_says(voice, tmp_path):
     whole = onnx_session(source, 1).run(None, inputs)[0].ravel()
     assert len(outputs) > 3
     np.testing.assert_allclose(joined(outputs).samples, whole, atol=1e-4)
+
+
+def test_it_names_its_language(piper):
+    assert piper.languages == ["en"]

@@ -31,10 +31,14 @@ class PiperTTS(Handler[Text, Text | Audio]):
         from piper import PiperConfig, PiperVoice
 
         model = _find(voice)
+        description = read_json(Path(f"{model}.json"))
         try:
-            self._config = PiperConfig.from_dict(read_json(Path(f"{model}.json")))
+            self._config = PiperConfig.from_dict(description)
         except KeyError as error:
             raise S2SError(f"{model}.json does not describe a Piper voice: it lacks {error}.") from error
+        # A voice that someone trained at home may name only eSpeak's language, such as "en-us".
+        language = description.get("language", {}).get("code") or self._config.espeak_voice
+        self.languages = re.findall(r"^[a-z]{2}(?![a-z])", language)
         self._speakers = dict(self._config.speaker_id_map) or {model.stem: 0}
         self.voices = sorted(self._speakers, key=lambda name: (name != speaker, self._speakers[name]))
         self.check(Settings(voice=speaker))
