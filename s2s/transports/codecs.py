@@ -51,6 +51,7 @@ class Compressor:
         self._stream: Any = self._container.add_stream(
             compression.codec, rate, dict(compression.codec_options), layout="mono"
         )
+        self._container.start_encoding()
 
     def write(self, samples: Samples) -> None:
         import av

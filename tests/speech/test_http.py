@@ -13,10 +13,12 @@ import numpy as np
 import openai
 import pytest
 
-from s2s import Settings, Text
+from s2s import Settings
 from s2s.audio import to_pcm16
+from s2s.text import Sentence
 from s2s.transports.speech import http as endpoint
 from s2s.transports.speech import synthesis
+from s2s.transports.speech.encoder_pool import EncoderPool
 from s2s.transports.speech.requests import pick_voice
 from tests.speech.rig import (
     PATH,
@@ -207,9 +209,12 @@ def test_a_handlers_refusal_names_the_field_as_sent(sdk, http, tts):
 
 
 @pytest.mark.parametrize("format", ["mp3", "wav", "flac"])
-@pytest.mark.parametrize(("text", "status"), [("crash", 500), ("busy", 429)])
-def test_a_failure_before_any_audio_is_a_status(http, tts, text, status, format):
-    assert http.post(PATH, json=ask(text, response_format=format)).status_code == status
+@pytest.mark.parametrize(
+    ("text", "status", "kind"), [("crash", 500, "internal error"), ("busy", 429, "it is overloaded")]
+)
+def test_a_failure_before_any_audio_is_a_status_and_a_kind(http, tts, text, status, kind, format):
+    refused = http.post(PATH, json=ask(text, response_format=format))
+    assert (refused.status_code, refused.json()["detail"]) == (status, f"tts failed: {kind}")
     assert http.post(PATH, json=ask()).status_code == 200
 
 
@@ -222,7 +227,7 @@ def test_a_failure_while_the_handler_starts_again_says_to_retry(http, tts, monke
 def test_a_later_failure_cannot_pass_for_the_end(http, tts):
     with pytest.raises(httpx.RemoteProtocolError):
         http.post(PATH, json=ask("break"))
-    assert "no luck" in sse_events(http, "break")[-1]["error"]["message"]
+    assert sse_events(http, "break")[-1]["error"]["message"] == "tts failed: internal error"
     assert http.post(PATH, json=ask("break", stream=False)).status_code == 500
 
 
@@ -251,7 +256,7 @@ def test_a_handler_is_told_of_a_cancel_before_it_is_closed():
     async def cancel():
         speech = synthesis.Synthesis(tts, Settings())
         speech._job.on_cancel(lambda: time.sleep(0.1))  # as if its thread were held up at that moment
-        speech.start([Text("flood")])
+        speech.start([Sentence("flood", "flood")], EncoderPool())
         await speech.read()
         speech.cancel()
         await speech.ended
@@ -302,7 +307,7 @@ def test_a_silent_handler_times_out(http, tts, monkeypatch):
 def test_the_deadline_is_when_playback_runs_dry(http, tts):
     before = time.monotonic()
     http.post(PATH, json=ask(speed=0.5))
-    assert before + 2 <= tts.jobs[0].deadline() <= time.monotonic() + 2
+    assert before + 1.95 <= tts.jobs[0].deadline() <= time.monotonic() + 2.05  # a stretch is not exact
 
 
 def test_models_and_voices(speech_server, sdk, http, tts):

@@ -63,8 +63,8 @@ def dial(speech_server, tts):
 
 def test_a_whole_request(dial, tts):
     client = dial().send({**START, "voice": "Ryan", "instruction": "Slowly.", "response_format": "pcm16"})
-    client.send(append(0, "Hel")).read(lambda: client.audio)  # spoken with no wait for more
-    assert client.send(append(1, "lo."), end(2)).read() == 1000
+    client.send(append(0, "Hello wor")).read(lambda: client.audio)  # a word is spoken once it is whole
+    assert client.send(append(1, "ld."), end(2)).read() == 1000
     id = client.events[2]["request_id"]
     ack = {"type": "input_text.ack", "event": "input_text.append", "request_id": id}
     assert client.events == [
@@ -78,7 +78,7 @@ def test_a_whole_request(dial, tts):
     ]
     assert b"".join(client.audio) == 2 * to_pcm16(tone(1))
     settings = tts.jobs[0].settings
-    assert (tts.texts, settings.live_text, settings.style) == (["Hel", "lo."], True, "Slowly.")
+    assert (tts.texts, settings.live_text, settings.style) == (["Hello", " world."], True, "Slowly.")
 
 
 def test_other_handlers_get_clauses(dial, tts):
@@ -92,7 +92,7 @@ def test_other_handlers_get_clauses(dial, tts):
 
 @pytest.mark.parametrize("sent", range(4))
 def test_cancel_works_at_any_time(dial, tts, sent):
-    client = dial().send(*[START, append(0, "pause"), end(1)][:sent])
+    client = dial().send(*[START, append(0, "pause here"), end(1)][:sent])
     client.read(lambda: sent < 2 or client.audio)
     assert client.send(CANCEL).read() == 1000
     assert (client.events[-1]["stop_reason"], client.events[-1]["audio_chunks"]) == (
@@ -103,7 +103,7 @@ def test_cancel_works_at_any_time(dial, tts, sent):
 
 
 def test_leaving_cancels(dial, tts):
-    client = dial().send(START, append(0, "Hello"))
+    client = dial().send(START, append(0, "Hello there"))
     client.read(lambda: client.audio)
     client.socket.close()
     until(lambda: tts.jobs[0].cancelled)
@@ -127,8 +127,8 @@ def test_leaving_cancels(dial, tts):
         ([START, *(append(n, " ") for n in range(1025))], "too_many_input_events", 1008),
         ([START, append(0, "a" * 65_536)], "input_too_large", 1009),
         ([START, append(0, "a" * 40_000), append(1, "a" * 40_000)], "input_too_large", 1009),
-        ([START, append(0, "busy")], "overloaded", 1009),
-        ([START, append(0, "break")], "generation_failed", 1011),
+        ([START, append(0, "busy now")], "overloaded", 1009),
+        ([START, append(0, "break now")], "generation_failed", 1011),
     ],
 )
 def test_errors(dial, events, code, close_code):
@@ -145,14 +145,14 @@ def test_while_loading(speech_server, dial):
 
 
 def test_the_limit_is_shared_with_http(dial, http):
-    for client in [dial().send(START, append(0, "Hi")) for _ in range(3)]:
+    for client in [dial().send(START, append(0, "Hi there")) for _ in range(3)]:
         client.read(lambda client=client: client.audio)
-    assert dial().send(START, append(0, "Hi")).failure() == ("overloaded", 1009)
+    assert dial().send(START, append(0, "Hi there")).failure() == ("overloaded", 1009)
     assert http.post("/v1/audio/speech", json={"input": "Hi"}).status_code == 429
 
 
 def test_text_after_the_speech_has_ended(dial, tts):
-    client = dial().send(START, append(0, "last"))
+    client = dial().send(START, append(0, "last word"))
     client.read(lambda: len(client.audio) == 10)
     for sequence in range(1, 1000):  # the end of the audio is not announced
         seen = len(client.events)
@@ -163,7 +163,7 @@ def test_text_after_the_speech_has_ended(dial, tts):
 
 
 def test_only_open_input_times_out(dial, tts, monkeypatch):
-    ended = dial().send(START, append(0, "pause"))
+    ended = dial().send(START, append(0, "pause here"))
     ended.read(lambda: ended.audio)
     monkeypatch.setattr(live, "INPUT_TIMEOUT_SECONDS", 0.1)
     ended.send(end(1)).read(lambda: ended.events[-1].get("event") == "input_text.end")

@@ -10,7 +10,9 @@ from urllib.parse import urlsplit
 
 import h11
 
-from s2s import Handler, S2SError, Text
+from s2s import Handler, S2SError
+from s2s.text import spoken_language
+from s2s.transports.speech.encoder_pool import EncoderPool
 from s2s.transports.speech.requests import SpeechRequest, parse
 from s2s.transports.speech.synthesis import Synthesis
 from s2s_pipelines.bench.tts_listener import Listener
@@ -32,13 +34,16 @@ class Refused(S2SError):
 class InProcess:
     def __init__(self, tts: Handler[Any, Any]) -> None:
         self._tts = tts
+        self._encoders = EncoderPool()
 
     async def speak(self, fields: Mapping[str, Any], listener: Listener) -> None:
         await _wait_until(listener.due)
         listener.sent = time.perf_counter()
         request = parse(SpeechRequest, json.dumps(fields))
-        synthesis = Synthesis(self._tts, request.settings(self._tts), "pcm", request.speed)
-        synthesis.start([Text(request.input)])
+        settings = request.settings(self._tts)
+        pieces = request.pieces(spoken_language(self._tts.languages, settings.language), {})
+        synthesis = Synthesis(self._tts, settings, request.response_format, request.speed)
+        synthesis.start(pieces, self._encoders)
         try:
             while chunk := await synthesis.read():
                 listener.hear(chunk, time.perf_counter())
@@ -94,8 +99,8 @@ class Server:
 class _Body(Listener):
     body = b""
 
-    def hear(self, pcm: bytes, now: float) -> None:
-        self.body += pcm
+    def hear(self, data: bytes, now: float) -> None:
+        self.body += data
 
 
 class _Reply(asyncio.Protocol):
@@ -121,8 +126,8 @@ class _Reply(asyncio.Protocol):
                 elif not isinstance(event, h11.InformationalResponse):
                     self.error = None if self._status == 200 else Refused(self._status, self._complaint)
                     self.ended.set()
-        except h11.ProtocolError:
-            self.error = ConnectionError("the reply broke off")
+        except (h11.ProtocolError, S2SError) as error:
+            self.error = error if isinstance(error, S2SError) else ConnectionError("the reply broke off")
             self.ended.set()
 
     def connection_lost(self, error: Exception | None) -> None:

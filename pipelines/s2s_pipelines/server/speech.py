@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from s2s import S2SError
+from s2s.text import load_rules
 from s2s.transports.speech.http import SpeechEndpoint, refusal
 from s2s.transports.speech.live import serve_live
 from s2s.transports.speech.requests import OPENAI_MODELS
@@ -19,9 +20,10 @@ _PATH = "/v1/audio/speech"
 
 
 def mount_speech(app: FastAPI, models: Models) -> None:
+    load_rules()  # so that no request waits for it
     config = models.config
     model = config.tts.options.get("model") or config.tts.type
-    service = SpeechService(lambda: models.tts, model, config.server.max_speech_requests)
+    service = SpeechService(lambda: models.tts, model, config.server.max_speech_requests, config.pronounce)
     endpoint: Any = SpeechEndpoint(service)
 
     async def admit(inner: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,7 +49,7 @@ def mount_speech(app: FastAPI, models: Models) -> None:
     @app.get("/v1/models")
     async def model_list() -> Response:
         facts: dict[str, Any] = {"object": "model", "created": 0, "owned_by": "s2s"}
-        if getattr(models.tts, "random_weights", False):
+        if models.tts and models.tts.random_weights:
             facts["random_weights"] = True
         names = dict.fromkeys([service.model, *OPENAI_MODELS])
         return JSONResponse({"object": "list", "data": [{"id": name, **facts} for name in names]})

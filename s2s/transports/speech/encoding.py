@@ -1,14 +1,15 @@
 """Audio to the bytes of a response, chunk by chunk. Plain 24 kHz pcm and wav need neither PyAV nor soxr."""
 
-import struct
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-from s2s.audio import Resampler, silence, to_pcm16
+import numpy as np
+
+from s2s.audio import Resampler, to_pcm16
 from s2s.messages import Audio, Samples
-from s2s.tempo import at_speed
+from s2s.tempo import Stretcher
+from s2s.transports.codecs import WAV_HEADER, Compression, Compressor, wav_header
 
 RATE = 24_000
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
@@ -20,78 +21,73 @@ MEDIA_TYPES: dict[Format, str] = {
     "wav": "audio/wav",
     "pcm": "audio/pcm",
 }
-# FFmpeg's container, codec and bits a second, and the options that make the container stream.
-_COMPRESSED: dict[Format, tuple[str, str, int, dict[str, str]]] = {
-    "mp3": ("mp3", "libmp3lame", 96_000, {"write_xing": "0", "id3v2_version": "0"}),
-    "opus": ("ogg", "libopus", 48_000, {"page_duration": "20000"}),
-    "aac": ("adts", "aac", 64_000, {}),
-    "flac": ("flac", "flac", 0, {}),
+# Each is set to hold back little audio, since the listener has that much less in hand.
+_COMPRESSIONS: dict[Format, Compression] = {
+    "mp3": Compression(
+        "mp3", "libmp3lame", {"b": "96000", "reservoir": "0"}, {"write_xing": "0", "id3v2_version": "0"}
+    ),
+    "opus": Compression(
+        "ogg", "libopus", {"b": "48000", "compression_level": "5"}, {"page_duration": "20000"}
+    ),
+    "aac": Compression("adts", "aac", {"b": "64000"}),
+    "flac": Compression("flac", "flac", {"frame_size": "960"}),
 }
-_UNKNOWN_SIZE = 0xFFFFFFFF
-_WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
 
 
-def encode(audio: Iterable[Audio], format: Format, speed: float = 1.0) -> Iterator[bytes]:
-    """Nothing is yielded before the first audio, so that an early failure can still set the status."""
-    samples = _resampled(audio)
-    if speed != 1:
-        samples = at_speed(samples, RATE, speed)
-    if format in _COMPRESSED:
-        yield from _compressed(samples, format)
-        return
-    chunks = map(to_pcm16, samples)
-    if format == "wav":
-        yield stream_header(format) + next(chunks, b"")
-    yield from chunks
+class Encoded(NamedTuple):
+    data: bytes  # empty while the encoder waits for more audio
+    seconds: float  # that it plays for
 
 
-def stream_header(format: Format) -> bytes:
-    """What goes before 16-bit samples whose length is not yet known."""
-    return _wav_header(_UNKNOWN_SIZE) if format == "wav" else b""
+class Encoder:
+    """One response's audio: `encode` each chunk, and then `finish`."""
+
+    def __init__(self, format: Format, speed: float = 1.0) -> None:
+        self._resampler = Resampler(RATE)
+        self._stretcher = Stretcher(RATE, speed) if speed != 1 else None
+        self._unsent = [wav_header(RATE)] if format == "wav" else []
+        self._seconds_sent = 0.0
+        self._compressor = None
+        if format in _COMPRESSIONS:
+            pipe = SimpleNamespace(write=self._unsent.append)  # it cannot seek, so FFmpeg never goes back
+            self._compressor = Compressor(pipe, _COMPRESSIONS[format], RATE)
+
+    @staticmethod
+    def is_cheap(format: Format, speed: float) -> bool:
+        """Whether it takes microseconds a chunk, rather than milliseconds."""
+        return format not in _COMPRESSIONS and speed == 1
+
+    def encode(self, audio: Audio) -> Encoded:
+        samples = self._resampler.convert(audio)
+        if self._stretcher:
+            samples = self._stretcher.convert(samples)
+        # A header waits for audio, so that an early failure can still set the status.
+        return self._pack(samples) if len(samples) else Encoded(b"", 0)
+
+    def finish(self) -> Encoded:
+        samples = self._resampler.flush()
+        if self._stretcher:
+            samples = np.concatenate([self._stretcher.convert(samples), self._stretcher.flush()])
+        return self._pack(samples, last=True)
+
+    def _pack(self, samples: Samples, last: bool = False) -> Encoded:
+        if self._compressor:
+            self._compressor.write(samples)
+            if last:
+                self._compressor.close()
+            seconds = self._compressor.seconds_written - self._seconds_sent
+        else:
+            self._unsent.append(to_pcm16(samples))
+            seconds = len(samples) / RATE
+        self._seconds_sent += seconds
+        data = b"".join(self._unsent)
+        self._unsent.clear()
+        return Encoded(data, seconds)
 
 
 def join(chunks: Iterable[bytes], format: Format) -> bytes:
     """A whole stream as one file, in which a WAV header gives the true size."""
     data = b"".join(chunks)
     if format == "wav":
-        return _wav_header(len(data) - _WAV_HEADER.size) + data[_WAV_HEADER.size :]
+        return wav_header(RATE, len(data) - WAV_HEADER.size) + data[WAV_HEADER.size :]
     return data
-
-
-def _wav_header(size: int) -> bytes:
-    riff_size = min(size + _WAV_HEADER.size - 8, _UNKNOWN_SIZE)
-    return _WAV_HEADER.pack(b"RIFF", riff_size, b"WAVEfmt ", 16, 1, 1, RATE, 2 * RATE, 2, 16, b"data", size)
-
-
-def _resampled(audio: Iterable[Audio]) -> Iterator[Samples]:
-    resampler = Resampler(RATE)
-    yield from filter(len, map(resampler.convert, audio))
-    yield from filter(len, [resampler.flush()])
-
-
-def _frame(samples: Samples) -> Any:
-    import av
-
-    frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-    frame.sample_rate = RATE
-    return frame
-
-
-def _compressed(chunks: Iterator[Samples], format: Format) -> Iterator[bytes]:
-    import av
-
-    container, codec, bit_rate, options = _COMPRESSED[format]
-    written: list[bytes] = []
-    pipe: Any = SimpleNamespace(write=written.append)  # it cannot seek, so FFmpeg never goes back
-    with av.open(pipe, "w", format=container, options={"flush_packets": "1", **options}) as output:
-        stream: Any = output.add_stream(codec, rate=RATE, layout="mono")
-        stream.codec_context.bit_rate = bit_rate
-        first = next(chunks, silence(RATE // 10))  # decoders refuse a file that has no packet
-        for samples in chain([first], chunks):
-            output.mux(stream.encode(_frame(samples)))
-            if written:
-                yield b"".join(written)
-                written.clear()
-        output.mux(stream.encode(None))
-    if written:
-        yield b"".join(written)

@@ -3,27 +3,23 @@
 import asyncio
 import base64
 import json
-import logging
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from s2s.errors import Overloaded, S2SError, SettingError
-from s2s.messages import Text
-from s2s.text import split_sentences
+from s2s.text import spoken_language
 from s2s.transports.speech.encoding import MEDIA_TYPES, RATE, join
 from s2s.transports.speech.requests import SpeechRequest, parse
 from s2s.transports.speech.service import NotReady, SpeechService, explain
 from s2s.transports.speech.synthesis import Synthesis
 
-log = logging.getLogger(__name__)
-
 MAX_BODY_BYTES = 128 * 1024
-MAX_PIECE_CHARS = 300  # a longer utterance rushes, and may lose its last words
 CLIENT_TIMEOUT_SECONDS = 60.0  # to send the body, or to make room for a chunk
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}  # clients require the keys
 
@@ -41,13 +37,16 @@ class SpeechEndpoint:
             async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
                 await send(message)
 
+        service = self._service
         # The client stalled or left, or the server is stopping. On our return, the connection is dropped.
         with suppress(TimeoutError, ConnectionError, asyncio.CancelledError):
             try:
                 request = parse(SpeechRequest, await _read_body(receive))
-                tts = self._service.tts(request.model)
-                synthesis = Synthesis(tts, request.settings(tts), request.response_format, request.speed)
-                with self._service.run(synthesis, _pieces(request)):
+                tts = service.tts(request.model)
+                settings = request.settings(tts)
+                pieces = request.pieces(spoken_language(tts.languages, settings.language), service.pronounce)
+                synthesis = Synthesis(tts, settings, request.response_format, request.speed)
+                with service.run(synthesis, partial(synthesis.start, pieces, service.encoders)):
                     watch = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
                     watch.add_done_callback(lambda _: synthesis.cancel())
                     try:
@@ -76,8 +75,6 @@ def _describe(error: S2SError) -> tuple[int, dict[str, Any]]:
         Overloaded: (429, "overloaded"),
         NotReady: (503, "not_ready"),
     }.get(type(error), (500, "generation_failed"))
-    if status == 500:
-        log.warning("A speech request ended early: %s", message)
     kind = "invalid_request_error" if status < 500 else "server_error"
     return status, {"type": kind, "code": code, "message": message, "param": getattr(error, "field", None)}
 
@@ -94,19 +91,6 @@ async def _read_body(receive: Receive) -> bytes:
                 raise _TooLarge(f"A speech request may hold at most {MAX_BODY_BYTES:,} bytes.")
             if not message.get("more_body"):
                 return body.removeprefix(b"\xef\xbb\xbf")  # a file saved on Windows, sent as it is
-
-
-def _pieces(request: SpeechRequest) -> list[Text]:
-    """Whole sentences, as many to a piece as fit. A limit on frames is for the request, so it stays whole."""
-    if len(request.input) <= MAX_PIECE_CHARS or request.max_new_tokens or request.ignore_eos:
-        return [Text(request.input)]
-    pieces: list[str] = []
-    for sentence in map(str.strip, split_sentences(request.input, max_chars=MAX_PIECE_CHARS)):
-        if pieces and len(pieces[-1]) + len(sentence) < MAX_PIECE_CHARS:
-            pieces[-1] += f" {sentence}"
-        else:
-            pieces.append(sentence)
-    return [Text(piece) for piece in pieces]
 
 
 def _headers(media_type: str) -> dict[str, str]:

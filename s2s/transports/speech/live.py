@@ -2,9 +2,9 @@
 
 import asyncio
 import json
-import logging
 import uuid
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -14,13 +14,11 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from s2s.errors import Overloaded, S2SError, SettingError, StageError
 from s2s.job import Channel, Link
 from s2s.messages import Text
-from s2s.text import Clauses
+from s2s.text import Clauses, Speakable, spoken_language
 from s2s.transports.speech.encoding import RATE
 from s2s.transports.speech.requests import Controls, Printable, Strict, parse
 from s2s.transports.speech.service import NotReady, SpeechService, explain
 from s2s.transports.speech.synthesis import Synthesis
-
-log = logging.getLogger(__name__)
 
 PROTOCOL = "nari.speech.v1"
 MAX_MESSAGE_BYTES = 64 * 1024
@@ -158,8 +156,10 @@ class _Session:
         if self._synthesis:
             raise _Fault("invalid_request", "A connection carries one request, and it has been started.")
         tts = self._service.tts(start.model)
-        self._synthesis = Synthesis(tts, start.settings(tts, live_text=tts.takes_live_text))
-        self._before = [] if tts.takes_live_text else [Link("clauses", Clauses())]
+        settings = start.settings(tts, live_text=tts.takes_live_text)
+        self._synthesis = Synthesis(tts, settings)
+        speakable = Speakable(self._service.pronounce, spoken_language(tts.languages, settings.language))
+        self._before = [Link("clauses", Clauses()), Link("speakable", speakable)]
         await self._send({"type": "request.configured"})
 
     async def _input(self, event: _End) -> None:
@@ -190,7 +190,8 @@ class _Session:
             self._texts.put(Text(text))
         elif text.strip():
             self._texts.put(Text(text))
-            self._cleanup.enter_context(self._service.run(synthesis, self._texts, self._before))
+            start = partial(synthesis.start_live, self._texts, self._before)
+            self._cleanup.enter_context(self._service.run(synthesis, start))
             self._request_id = uuid.uuid4().hex
             self._reading = asyncio.ensure_future(synthesis.read())
             await self._send({"type": "response.started", "request_id": self._request_id, "audio": _AUDIO})
@@ -210,8 +211,6 @@ def _describe(error: S2SError) -> dict[str, str]:
     code = error.code if isinstance(error, _Fault) else codes.get(type(error), "invalid_request")
     if isinstance(error, SettingError) and error.field in ("text", "input"):
         code = "invalid_text"
-    if code == "generation_failed":
-        log.warning("A live speech request ended early: %s", message)
     generating = code in ("generation_failed", "live_input_closed")
     return {
         "type": "generation_error" if generating else "invalid_request_error",

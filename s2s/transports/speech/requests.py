@@ -1,7 +1,7 @@
 """What clients send, and how it becomes `Settings`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -9,9 +9,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from s2s.errors import SettingError
 from s2s.handler import Handler
 from s2s.messages import Settings
+from s2s.text import Sentence, read_document
 from s2s.transports.speech.encoding import Format
 
 MAX_INPUT_CHARS = 4096
+MAX_PIECE_CHARS = 300  # a longer utterance rushes, and may lose its last words
 OPENAI_MODELS = ("tts-1", "tts-1-hd", "gpt-4o-mini-tts")
 
 # Each of OpenAI's voices, and the nearest of Qwen3-TTS's. A handler without that one uses its default.
@@ -114,6 +116,7 @@ class Controls(Strict):
         language = (self.language or "auto").lower()
         tag = _LANGUAGE_TAG.fullmatch(language)
         code = tag[1] if tag else _LANGUAGE_CODES.get(language)
+        check_language(code, tts)
         options = {
             "language": None if code or language == "auto" else language,  # a dialect, say
             "seed": self.seed,
@@ -168,6 +171,22 @@ class SpeechRequest(Controls):
             raise ValueError("there is no text to speak")
         return text
 
+    def pieces(self, language: str | None, pronounce: Mapping[str, str]) -> Iterator[Sentence]:
+        """The text made fit to speak: as many of a paragraph's sentences to a piece as fit."""
+        whole = self.max_new_tokens or self.ignore_eos  # a limit on frames is for the request
+        piece: Sentence | None = None
+        for sentence in read_document(self.input, language, pronounce, MAX_PIECE_CHARS):
+            if piece is None:
+                piece = sentence
+            elif whole or (not piece.pause and len(piece.text) + len(sentence.text) < MAX_PIECE_CHARS):
+                texts = f"{piece.text} {sentence.text}", f"{piece.written} {sentence.written}"
+                piece = Sentence(*texts, sentence.pause)
+            else:
+                yield piece
+                piece = sentence
+        if piece:
+            yield piece
+
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -181,6 +200,14 @@ def parse(model: type[Model], data: bytes | str) -> Model:
         field = str(problem["loc"][0])[:64] if problem["loc"] else "body"
         message = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
         raise SettingError(field, message.removeprefix("Value error, ")) from None
+
+
+def check_language(code: str | None, tts: Handler[Any, Any]) -> None:
+    """Refuse a language that was asked for by name, if the voice would read it with another's sounds."""
+    if code and tts.languages and code not in tts.languages:
+        raise SettingError(
+            "language", f"This voice cannot speak {code!r}. It speaks: {', '.join(tts.languages)}."
+        )
 
 
 def pick_voice(name: str | None, tts: Handler[Any, Any]) -> str | None:

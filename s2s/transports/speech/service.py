@@ -1,15 +1,16 @@
 """What the speech routes share: the handler, its name, and the count of admitted requests."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
+from s2s.credentials import redact
 from s2s.errors import Overloaded, S2SError, SettingError, StageError
 from s2s.handler import Handler
-from s2s.job import Link
 from s2s.messages import Text
+from s2s.transports.speech.encoder_pool import EncoderPool
 from s2s.transports.speech.requests import OPENAI_MODELS
 from s2s.transports.speech.synthesis import Synthesis
 
@@ -25,8 +26,14 @@ class SpeechService:
     """Used from the event loop alone."""
 
     def __init__(
-        self, get_tts: Callable[[], Handler[Text, Any] | None], model: str, max_requests: int
+        self,
+        get_tts: Callable[[], Handler[Text, Any] | None],
+        model: str,
+        max_requests: int,
+        pronounce: Mapping[str, str],
     ) -> None:
+        self.pronounce = pronounce
+        self.encoders = EncoderPool()
         self._configured_model = model
         self._get_tts = get_tts
         self._max_requests = max_requests
@@ -35,7 +42,8 @@ class SpeechService:
     @property
     def model(self) -> str:
         """The model's name for clients, who have no business with this machine's folders."""
-        name = str(getattr(self._get_tts(), "model_name", self._configured_model))
+        tts = self._get_tts()
+        name = str((tts and tts.model_name) or self._configured_model)
         return PurePath(name).name if name.startswith((".", "~")) or PurePath(name).is_absolute() else name
 
     def tts(self, model: str | None = None) -> Handler[Text, Any]:
@@ -48,12 +56,12 @@ class SpeechService:
         return tts
 
     @contextmanager
-    def run(self, synthesis: Synthesis, texts: Iterable[Text], before: Sequence[Link] = ()) -> Iterator[None]:
+    def run(self, synthesis: Synthesis, start: Callable[[], None]) -> Iterator[None]:
         """Admit and start a job, and cancel it on leaving. One stuck in its handler keeps its place."""
         if len(self._admitted) >= self._max_requests:
             raise Overloaded(f"The server is at its limit of {self._max_requests} speech requests at once.")
         try:
-            synthesis.start(texts, before)
+            start()
             self._admitted.add(synthesis)
             synthesis.ended.add_done_callback(lambda _: self._release(synthesis))
             self._pace_collector()
@@ -70,8 +78,8 @@ class SpeechService:
         self._pace_collector()
 
     def _pace_collector(self) -> None:
-        """A garbage collection stalls every stream, so it is put off while all requests are of the kind that
-        leaves no garbage. The others cannot do without it: PyAV leaves 100 KB for each in a few objects."""
+        """A garbage collection stalls every stream, so it is put off while no request has a thread.
+        Those encode in this process, and PyAV leaves 100 KB for each in a few objects."""
         clean = self._admitted and all(synthesis.direct for synthesis in self._admitted)
         gc.set_threshold(_BUSY_THRESHOLD if clean else _USUAL_THRESHOLD)
 
@@ -81,7 +89,10 @@ def _short(model: str) -> str:
 
 
 def explain(error: S2SError) -> tuple[S2SError, str]:
-    """The error itself, or the refusal that a handler raised once running, and a message for the client."""
-    if isinstance(error.__cause__, SettingError | Overloaded):
-        error = error.__cause__
-    return error, f"{error.field}: {error}" if isinstance(error, SettingError) else str(error)
+    """The error that decides the status, and a message for the client.
+
+    A handler may refuse a request once it is running. Only a refused setting is put in the handler's
+    own words, since any other message may name a server behind it.
+    """
+    cause = error.__cause__ if isinstance(error.__cause__, SettingError | Overloaded) else error
+    return cause, redact(f"{cause.field}: {cause}") if isinstance(cause, SettingError) else str(error)

@@ -2,19 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from s2s.audio import to_pcm16
-from s2s.errors import S2SError, StageError
+from s2s.audio import silence
+from s2s.errors import Failure, Overloaded, StageError
 from s2s.handler import Handler
 from s2s.job import Chain, Job, Link
+from s2s.logs import stage_failed
 from s2s.messages import Audio, Settings, Text
-from s2s.transports.speech.encoding import Format, encode, stream_header
+from s2s.speaking import SpeaksWithoutWaiting
+from s2s.text import Sentence
+from s2s.transports.speech.encoder_pool import EncoderPool, RemoteEncoder
+from s2s.transports.speech.encoding import RATE, Encoded, Encoder, Format
 
 MAX_UNREAD_BYTES = 8 << 20
 MAX_WAIT_SECONDS = 120.0  # for a chunk; Qwen3-TTS on a small CPU takes about a second a frame
+WAIT_FOR_ROOM_SECONDS = 10.0  # in the middle of a request; at its start a full engine refuses at once
 
 
 class _Listener:
@@ -22,18 +27,17 @@ class _Listener:
 
     _dry_at = 0.0
 
-    def hear(self, seconds: float) -> None:
-        self._dry_at = max(self._dry_at, time.monotonic()) + seconds
+    def hear(self, encoded: Encoded) -> bytes:
+        if encoded.seconds:
+            self._dry_at = max(self._dry_at, time.monotonic()) + encoded.seconds
+        return encoded.data
 
     def deadline(self) -> float:
         return self._dry_at or time.monotonic()
 
 
-class Synthesis(Handler[Text, bytes]):
-    """Wraps the TTS as its job's last stage, so that encoding takes no thread and no hop of its own.
-
-    `start`, then `read` until None, and `cancel` in any case.
-    """
+class Synthesis:
+    """`start` or `start_live`, then `read` until None, and `cancel` in any case."""
 
     def __init__(
         self, tts: Handler[Text, Any], settings: Settings, format: Format = "pcm", speed: float = 1.0
@@ -46,12 +50,24 @@ class Synthesis(Handler[Text, bytes]):
         self._output: asyncio.Queue[bytes | StageError | None] = asyncio.Queue()
         self._bytes_made = 0  # the job's thread writes this, and feeds the listener
         self._bytes_read = 0
-        self._direct: AsyncIterator[Audio] | None = None  # the handler's audio, if it needs no thread
+        self._direct: AsyncIterator[Encoded] | None = None  # the audio, if it needs no thread
 
-    def start(self, texts: Iterable[Text], before: Sequence[Link] = ()) -> None:
-        if isinstance(texts, list) and len(texts) == 1 and not before and self._start_directly(texts[0]):
+    def start(self, pieces: Iterable[Sentence], encoders: EncoderPool) -> None:
+        """Speak a whole text."""
+        if not isinstance(self._tts, SpeaksWithoutWaiting):
+            self._start_thread(_WithPauses(self._tts), pieces, ())
             return
-        Chain(self._job, [*before, Link("tts", self)], texts, self._deliver, partial(self._soon, self._end))
+        audio = _speak_directly(self._tts, pieces, self._job)
+        if Encoder.is_cheap(self._format, self._speed):
+            self._direct = _encode_here(audio, Encoder(self._format))
+        else:
+            encoder = encoders.open(self._format, self._speed)
+            self._job.on_cancel(encoder.close)
+            self._direct = _encode_remotely(audio, encoder)
+
+    def start_live(self, fragments: Iterable[Text], before: Sequence[Link]) -> None:
+        """Speak a text that is still arriving."""
+        self._start_thread(self._tts, fragments, before)
 
     async def read(self) -> bytes | None:
         """The next chunk, or None after the last or a cancel. Raises `StageError` if the handler fails."""
@@ -59,7 +75,8 @@ class Synthesis(Handler[Text, bytes]):
             async with asyncio.timeout(MAX_WAIT_SECONDS):
                 item = await (self._read_directly(self._direct) if self._direct else self._output.get())
         except TimeoutError:
-            raise StageError("tts", S2SError(f"it gave no audio for {MAX_WAIT_SECONDS:g} s")) from None
+            late = Failure(f"it gave no audio for {MAX_WAIT_SECONDS:g} s")
+            raise stage_failed("tts", late) from late
         if self._job.cancelled:
             return None
         if isinstance(item, StageError):
@@ -83,46 +100,23 @@ class Synthesis(Handler[Text, bytes]):
             if self.direct:
                 self.ended.set_result(None)
 
-    def process(self, items: Iterator[Text], job: Job) -> Iterator[bytes]:
-        outputs = self._tts.process(items, job)
+    async def _read_directly(self, outputs: AsyncIterator[Encoded]) -> bytes | None:
         try:
-            yield from encode(self._audio(outputs, job), self._format, self._speed)
-        finally:
-            getattr(outputs, "close", lambda: None)()
-
-    def _start_directly(self, text: Text) -> bool:
-        """Threads that take turns at the interpreter lock delay every chunk, so a handler that only waits
-        for an engine may give its 24 kHz audio to the event loop. Encoders are too slow to run there."""
-        speak = getattr(self._tts, "speak_without_waiting", None)
-        if speak and self._format in ("pcm", "wav") and self._speed == 1:
-            try:
-                audio = speak(text.text, self._job)
-            except Exception as error:
-                raise StageError("tts", error) from error
-            self._direct = audio and aiter(audio)
-        return self.direct
-
-    async def _read_directly(self, outputs: AsyncIterator[Audio]) -> bytes | None:
-        try:
-            audio = await anext(outputs, None)
+            async for encoded in outputs:
+                if encoded.data:
+                    return self._listener.hear(encoded)
         except Exception as error:
-            raise StageError("tts", error) from error
-        if audio is None:
-            return None
-        self._listener.hear(audio.seconds)
-        return (b"" if self._bytes_read else stream_header(self._format)) + to_pcm16(audio.samples)
+            raise stage_failed("tts", error) from error
+        return None
 
-    def _audio(self, outputs: Iterator[Any], job: Job) -> Iterator[Audio]:
-        for item in outputs:
-            if job.cancelled:  # the handler's own, which hears of a cancel a moment after ours
-                return
-            if isinstance(item, Audio):
-                self._listener.hear(item.seconds / self._speed)
-                yield item
+    def _start_thread(self, tts: Handler[Any, Any], items: Iterable[Any], before: Sequence[Link]) -> None:
+        last = Link("tts", _Encoding(tts, self._format, self._speed), _has_words)
+        Chain(self._job, [*before, last], items, self._deliver, partial(self._soon, self._end))
 
-    def _deliver(self, chunk: bytes) -> None:
-        self._soon(self._output.put_nowait, chunk)
-        self._bytes_made += len(chunk)
+    def _deliver(self, item: Any) -> None:
+        if isinstance(item, Encoded) and item.data:
+            self._soon(self._output.put_nowait, self._listener.hear(item))
+            self._bytes_made += len(item.data)
         while self._bytes_made - self._bytes_read > MAX_UNREAD_BYTES and not self._job.cancelled:
             self._job.sleep(0.1)  # the reader has minutes in hand, so polling delays nothing
 
@@ -135,3 +129,96 @@ class Synthesis(Handler[Text, bytes]):
             self._loop.call_soon_threadsafe(callback, *arguments)
         except RuntimeError:  # the loop has closed
             self._job.cancel()
+
+
+def _has_words(item: Text | Sentence) -> bool:
+    return bool(item.text)
+
+
+def _pause(seconds: float) -> Audio:
+    return Audio(silence(round(seconds * RATE)), RATE)
+
+
+# On a thread
+
+
+class _WithPauses(Handler[Sentence, Any]):
+    def __init__(self, tts: Handler[Text, Any]) -> None:
+        self._tts = tts
+
+    def process(self, items: Iterator[Sentence], job: Job) -> Iterator[Any]:
+        paragraph = []
+        for piece in items:
+            paragraph.append(Text(piece.text))
+            if piece.pause:
+                yield from self._tts.process(iter(paragraph), job)
+                yield _pause(piece.pause)
+                paragraph = []
+        if paragraph:
+            yield from self._tts.process(iter(paragraph), job)
+
+
+class _Encoding(Handler[Any, Encoded]):
+    """Wraps the TTS, so that encoding takes no thread and no hop of its own."""
+
+    def __init__(self, tts: Handler[Any, Any], format: Format, speed: float) -> None:
+        self._tts, self._format, self._speed = tts, format, speed
+
+    def process(self, items: Iterator[Any], job: Job) -> Iterator[Encoded]:
+        encoder = Encoder(self._format, self._speed)
+        outputs = self._tts.process(items, job)
+        try:
+            for output in outputs:
+                if job.cancelled:
+                    return
+                if isinstance(output, Audio):
+                    yield encoder.encode(output)
+        finally:
+            getattr(outputs, "close", lambda: None)()
+        yield encoder.finish()
+
+
+# On the event loop
+
+
+async def _speak_directly(
+    tts: SpeaksWithoutWaiting, pieces: Iterable[Sentence], job: Job
+) -> AsyncIterator[Audio]:
+    patience = 0.0
+    for piece in pieces:
+        if speech := await _begin(tts, piece.text, job, patience):
+            async for audio in speech:
+                yield audio
+        if job.cancelled:
+            return
+        if piece.pause:
+            yield _pause(piece.pause)
+        patience = WAIT_FOR_ROOM_SECONDS
+
+
+async def _begin(
+    tts: SpeaksWithoutWaiting, text: str, job: Job, patience: float
+) -> AsyncIterable[Audio] | None:
+    give_up = time.monotonic() + patience
+    while not job.cancelled:
+        try:
+            return tts.speak_without_waiting(text, job)
+        except Overloaded:
+            if time.monotonic() >= give_up:
+                raise
+        await asyncio.sleep(0.01)
+    return None
+
+
+async def _encode_here(speech: AsyncIterator[Audio], encoder: Encoder) -> AsyncIterator[Encoded]:
+    async for audio in speech:
+        yield encoder.encode(audio)
+    yield encoder.finish()
+
+
+async def _encode_remotely(speech: AsyncIterator[Audio], encoder: RemoteEncoder) -> AsyncIterator[Encoded]:
+    async for audio in speech:
+        # A second at a time, so that a large chunk does not hold up the streams that share its process.
+        for start in range(0, len(audio.samples), audio.rate):
+            yield await encoder.encode(Audio(audio.samples[start : start + audio.rate], audio.rate))
+    yield await encoder.finish()
