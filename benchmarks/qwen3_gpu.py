@@ -16,6 +16,7 @@ import wave
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ def call(arguments: argparse.Namespace) -> None:
         "turn": {"type": "text"},
         "stt": FixedSTT(),
         "llm": FixedLLM(),
-        "tts": {"type": "qwen3", "model": str(arguments.folder), "max_frames": FRAMES},
+        "tts": {"type": "qwen3", "model": str(arguments.folder)},
     }
     seen, first, frame = [], [], []
     with Assistant("cpu", **stages) as assistant:
@@ -58,6 +59,7 @@ def call(arguments: argparse.Namespace) -> None:
         def timed(items: Iterator[Text], job: Job) -> Iterator[Text | Audio]:
             """Times each reply's first sentence, from its reaching the TTS to its audio entering playout."""
             item, seconds = next(items), 0.0
+            job.settings = replace(job.settings, tts_options={"max_frames": FRAMES})
             began = time.perf_counter()
             for output in speak(iter([item]), job):
                 if isinstance(output, Audio):

@@ -139,8 +139,8 @@ def test_qwen3(backend, live, need, tmp_path, monkeypatch):
             "mlx_audio.tts.models.qwen3_tts.qwen3_tts.check_array_shape_qwen3", lambda _: False
         )
     model = str(write_checkpoint(tmp_path, "tiny", "custom_voice"))
-    with load(need, "tts", type="qwen3", model=model, backend=backend, temperature=0, max_frames=6) as tts:
-        check_handler(tts, "tts", settings=Settings(live_text=live))
+    with load(need, "tts", type="qwen3", model=model, backend=backend, temperature=0) as tts:
+        check_handler(tts, "tts", settings=Settings(live_text=live, tts_options={"max_frames": 6}))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from s2s import Audio, Job, Settings, Text
+from s2s import Audio, CutShort, Job, Settings, Text
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 
 SENTENCE = "McDonald's iPhone rang at 6:45, didn't it? 你好，世界。"
@@ -16,7 +16,16 @@ def opened(folder, **options):
 
 
 def joined(outputs):
-    return np.concatenate([np.zeros(0), *(output.samples for output in outputs if isinstance(output, Audio))])
+    """Random weights never end a sentence, so reaching `max_frames` is no failure here."""
+    chunks = [np.zeros(0)]
+    try:
+        for output in outputs:
+            if isinstance(output, Audio):
+                chunks.append(output.samples)
+    except CutShort as error:
+        if "it reached max_frames" not in str(error):
+            raise
+    return np.concatenate(chunks)
 
 
 def speak(tts, *texts, **settings):

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from s2s import Audio, Job, Overloaded, S2SError, SettingError, Settings, Text
+from s2s import Audio, CutShort, Job, Overloaded, S2SError, SettingError, Settings, Text
 from s2s.job import Channel
 from s2s_handlers import _gpu
 from s2s_handlers._engine import EngineError
@@ -34,24 +34,35 @@ def test_leading_silence_is_trimmed_to_40_ms_and_pauses_stay(start, script, chun
     )
 
 
+def frames_before_the_cut(tts, why, *texts, **settings):
+    outputs = []
+    with pytest.raises(CutShort, match=why):
+        outputs.extend(tts.process(map(Text, texts), Job(Settings(**settings))))
+    return len(joined(outputs)) // FRAME
+
+
 @pytest.mark.parametrize("live", [False, True])
-def test_a_runaway_is_cut_by_its_text_and_kept(start, script, tokenizer, caplog, live):
+def test_a_runaway_is_cut_by_its_text(start, script, tokenizer, live):
     tts, script.endless = start(), True
-    frames = len(speak(tts, *(["Oh ", "no."] if live else ["Oh no."]), live_text=live)) // FRAME
+    texts = ["Oh ", "no."] if live else ["Oh no."]
+    frames = frames_before_the_cut(tts, "too long for its text", *texts, live_text=live)
     assert 0 <= frames - frame_cap(len(tokenizer.encode("Oh no."))) <= (16 if live else 0)
-    assert "too long for its text" in caplog.text
 
 
-def test_max_frames_replaces_the_cap_and_the_next_sentence_is_spoken(start, script, caplog):
+def test_max_frames_replaces_the_cap(start, script):
     tts, script.endless = start(max_frames=150), True
-    assert len(speak(tts, "Hi.", "Ho.")) == 300 * FRAME
-    assert caplog.text.count("cut at 12.0 s: it reached max_frames") == 2
+    assert frames_before_the_cut(tts, "cut at 12.0 s: it reached max_frames", "Hi.") == 150
 
 
-def test_a_long_silence_ends_the_utterance(start, script, caplog):
+def test_the_length_that_a_request_asked_for_is_no_failure(start, script):
+    tts, script.endless = start(), True
+    outputs = list(tts.process(iter([Text("Hi.")]), Job(Settings(tts_options={"max_frames": 5}))))
+    assert len(joined(outputs)) == 5 * FRAME
+
+
+def test_a_long_silence_ends_the_utterance(start, script):
     tts, script.levels, script.endless = start(), [0.5, 0.001], True
-    assert 4 < len(speak(tts)) / 24_000 < 5
-    assert "silent for 4 s" in caplog.text
+    assert 4 < frames_before_the_cut(tts, "silent for 4 s", "Hello there.") * 0.08 < 5
     assert len(speak(tts, tts_options={"ignore_eos": True, "max_frames": 90})) == 90 * FRAME
 
 

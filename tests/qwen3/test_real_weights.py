@@ -27,9 +27,8 @@ def published():
 @pytest.mark.parametrize(
     "options", [{"backend": "auto"}, {"backend": "auto", "text_feed": "streamed"}, {"quantization": "int8"}]
 )
-def test_whisper_reads_back_what_was_spoken(published, options, caplog):
+def test_whisper_reads_back_what_was_spoken(published, options):
     with opened(published, language="en", seed=0, **options) as tts:
         speech = Audio(speak(tts, SENTENCE).astype(np.float32), 24_000)
     (heard,) = FasterWhisperSTT().process(iter([resample(speech, 16_000)]), Job())
     assert re.findall(r"\w+", heard.text.lower()) == re.findall(r"\w+", SENTENCE.lower())
-    assert "did not finish" not in caplog.text

@@ -1,4 +1,4 @@
-"""PCM and WAV go from the engine to the server's event loop, with no thread between."""
+"""Audio goes from the engine to the server's event loop, with no thread between."""
 
 import gc
 import threading
@@ -7,6 +7,7 @@ import weakref
 import httpx
 import numpy as np
 import pytest
+from websockets.sync.client import connect
 
 from s2s.transports.speech import service, synthesis
 from tests.qwen3.script import FRAME
@@ -45,7 +46,7 @@ def gate(script):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize("format", ["pcm", "wav"])
+@pytest.mark.parametrize("format", ["pcm", "wav", "flac"])
 def test_it_is_the_audio_that_a_thread_gets(http, tts, script, monkeypatch, format, stream):
     script.levels = [0.001] * 3 + [0.5, -0.25, 0, 0.125] * 4
     monkeypatch.delattr(synthesis, "Chain")
@@ -71,14 +72,15 @@ def test_a_text_without_words_is_an_empty_file(http):
 def test_a_runaway_is_cut_and_its_row_freed(http, script, caplog):
     script.levels, script.endless = [0.5, 0.001], True
     for _ in range(3):  # one more than the engine has rows
-        assert 4 < len(http.post(PATH, json=ask(max_new_tokens=9000)).content) / 48_000 < 5
+        refused = http.post(PATH, json=ask(max_new_tokens=9000, stream=False))
+        assert refused.json()["detail"] == "tts failed: it could not finish a sentence"
     assert "silent for 4 s" in caplog.text
 
 
-def test_a_failure_is_a_status_before_audio_and_a_broken_stream_after(http, script):
+def test_a_failure_is_a_status_before_audio_and_a_broken_stream_after(http, script, caplog):
     script.levels = [0.001] * 5
     refused = http.post(PATH, json=ask())
-    assert (refused.status_code, "nothing but silence" in refused.json()["detail"]) == (500, True)
+    assert (refused.status_code, "nothing but silence" in caplog.text) == (500, True)
     script.levels = [0.5] * 4 + [np.nan]
     with pytest.raises(httpx.RemoteProtocolError):
         http.post(PATH, json=ask())
@@ -88,7 +90,7 @@ def test_an_engine_that_stops_wakes_its_streams_and_says_to_retry(http, tts, gat
     with http.stream("POST", PATH, json=ask(stream_format="sse")) as reply:
         tts.engine.engine._reloading.add(tts.engine.order.model)
         tts.engine.engine._fail_streams(tts.engine, "It has died")
-        assert "It has died" in reply.read().decode().split("data: ")[-1]
+        assert "tts failed" in reply.read().decode().split("data: ")[-1]
     assert http.post(PATH, json=ask()).status_code == 503
 
 
@@ -129,7 +131,9 @@ def test_garbage_collection_is_put_off_only_while_no_request_has_a_thread(server
     usual = service._USUAL_THRESHOLD, *gc.get_threshold()[1:]
     with raw_request(server[0], "One.", **ENDLESS):
         until(lambda: gc.get_threshold() > usual)
-        with raw_request(server[0], "Two.", response_format="mp3", **ENDLESS):
+        with connect(f"ws://{server[0]}{PATH}/ws", subprotocols=["nari.speech.v1"], proxy=None) as live:
+            live.send('{"type": "request.start"}')
+            live.send('{"type": "input_text.append", "sequence": 0, "text": "Two"}')
             until(lambda: gc.get_threshold() == usual)
         until(lambda: gc.get_threshold() > usual)
     until(lambda: gc.get_threshold() == usual)

@@ -1,10 +1,9 @@
-"""One stream of the engine as audio to play, until it ends or runs away."""
+"""One stream of the engine as audio to play, until it ends. One that runs away raises `CutShort`."""
 
-import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
-from s2s import Audio, Job, Overloaded, S2SError
+from s2s import Audio, CutShort, Job, Overloaded, S2SError
 from s2s_handlers._engine import EngineError, EngineFull
 from s2s_handlers._engine.models.qwen3_tts.client import Stream
 from s2s_handlers._engine.models.qwen3_tts.messages import Samples
@@ -13,8 +12,6 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SAMPLES, 
 from .live import LiveFeed
 from .options import Options
 from .silence import LONGEST_PAUSE_SECONDS, SilenceWatch
-
-log = logging.getLogger(__name__)
 
 
 def frame_cap(tokens: int) -> int:
@@ -80,8 +77,10 @@ class Utterance:
             raise S2SError("Qwen3-TTS made nothing but silence.")
         cut = None if stop else self._runaway()
         if stop == "max_frames":
+            if self._frames == self._job.settings.tts_options.get("max_frames"):
+                return  # the length that this request asked for
             reached = self._frames == options.max_frames
             cut = "it reached max_frames" if reached else "that is too long for its text"
         if cut and not options.ignore_eos:
             seconds = self._frames * FRAME_SECONDS
-            log.warning("Qwen3-TTS did not finish, and was cut at %.1f s: %s", seconds, cut)
+            raise CutShort(f"Qwen3-TTS did not finish, and was cut at {seconds:.1f} s: {cut}.")
