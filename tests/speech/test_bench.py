@@ -6,16 +6,20 @@ import sys
 
 import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from s2s import Audio, S2SError
 from s2s.audio import silence, to_pcm16
+from s2s.transports.speech.encoding import Encoder
 from s2s_pipelines.bench import tts as method
 from s2s_pipelines.bench.tts import Benchmark, Plan, summarise
-from s2s_pipelines.bench.tts_listener import FRAME_SAMPLES, Listener, first_audible
+from s2s_pipelines.bench.tts_listener import FRAME_SAMPLES, Listener, Mp3Listener, first_audible
 from s2s_pipelines.bench.tts_report import read_curve
 from s2s_pipelines.bench.tts_targets import InProcess, Server
 from s2s_pipelines.bench.tts_text import sentences
-from tests.speech.rig import tone
+from s2s_pipelines.cli import bench_tts
+from tests.speech.rig import decode, tone
 
 FRAME = to_pcm16(tone(0.08))
 
@@ -57,6 +61,38 @@ def test_with_real_weights_leading_silence_counts():
     assert listen([(10, bytes(9600))], skipped=None).error == "no audible audio"
 
 
+def mp3_chunks(*chunks):
+    encoder = Encoder("mp3")
+    return [encoder.encode(Audio(chunk, 24_000)).data for chunk in chunks] + [encoder.finish().data]
+
+
+def listen_to_mp3(arrivals, skipped, frames=None):
+    listener = Mp3Listener("x", skipped, frames, 0, 100)
+    for ms, data in arrivals:
+        listener.hear(data, 100 + ms / 1000)
+    listener.finish()
+    return listener
+
+
+def test_mp3_counts_whole_frames_as_a_decoder_does():
+    data = b"".join(mp3_chunks(tone(0.8)))
+    listener = listen_to_mp3([(0, data[start : start + 100]) for start in range(0, len(data), 100)], 0, 10)
+    assert (listener.samples, listener.error) == (len(decode(data, "mp3")[0]), None)
+    assert listen_to_mp3([(0, data[: 3 * 288 - 1])], 0).samples == 2 * 576  # a frame has 288 bytes
+    assert listen_to_mp3([(0, data)], 0, 12).error == "not the length asked for"
+
+
+def test_neither_what_the_encoder_holds_nor_its_delay_counts_as_audio_in_hand():
+    first, second, _ = mp3_chunks(tone(0.16), tone(0.16))  # 74 ms of the first can be played
+    assert [listen_to_mp3([(0, first), (ms, second)], 0).underruns for ms in (73, 75)] == [0, 1]
+    assert listen_to_mp3([(5, first), (12, second)], FRAME_SAMPLES).first_audio == pytest.approx(0.012)
+
+
+def test_with_real_weights_the_delay_of_mp3_is_heard():
+    data = b"".join(mp3_chunks(silence(4800), tone(0.2)))
+    assert listen_to_mp3([(10, data)], None).first_audio == pytest.approx(0.010 + 0.190 + 0.046, abs=0.01)
+
+
 def test_audible_is_minus_45_dbfs():
     assert first_audible(np.full(720, 10 ** (-44.9 / 20), np.float32)) == 0
     assert first_audible(np.full(720, 10 ** (-45.1 / 20), np.float32)) is None
@@ -77,9 +113,11 @@ def test_summary():
 
 @pytest.fixture(params=["in process", "over HTTP"])
 def run(request, speech_server, tts, monkeypatch):
-    def run(loads=(), alone=0, timeout=30, **fields):
+    def run(loads=(), alone=0, timeout=30, format="pcm", **fields):
         target = Server(f"{speech_server[0]}/v1") if request.param == "over HTTP" else InProcess(tts)
-        return asyncio.run(Benchmark(target, Plan(loads, alone, timeout, 0, fields), "tts-1", True).run())
+        return asyncio.run(
+            Benchmark(target, Plan(loads, alone, timeout, 0, fields, format), "tts-1", True).run()
+        )
 
     def speak(text, job):
         frames = job.settings.tts_options.get("max_frames", 5)
@@ -96,6 +134,29 @@ def test_the_methods_request(run, tts):
     assert [len(text) for text in tts.texts[1:]] == [63, 63]
     options = {"max_frames": 63, "ignore_eos": True, "text_feed": "streamed", "trim_silence": False}
     assert (tts.jobs[-1].settings.voice, tts.jobs[-1].settings.tts_options) == ("ryan", options)
+
+
+def test_mp3_can_be_measured(run):
+    result = run(alone=1, format="mp3")
+    assert (result["request"]["response_format"], result["left_out"], result["alone"]["failures"]) == (
+        "mp3",
+        [],
+        0,
+    )
+
+
+@pytest.mark.parametrize(("flags", "sent"), [([], False), (["--api-key-env", "S2S_API_KEY"], True)])
+def test_the_key_goes_to_another_server_only_when_asked(monkeypatch, flags, sent):
+    def measure(server, *_):
+        raise S2SError(str(server._headers))
+
+    monkeypatch.setenv("S2S_API_KEY", "sesame")
+    monkeypatch.setattr("s2s.logs.send_to", lambda *_: None)
+    monkeypatch.setattr("s2s_pipelines.bench.tts_host.measure_remote", measure)
+    app = typer.Typer()
+    app.command()(bench_tts.tts)
+    headers = str(CliRunner().invoke(app, ["--config", "cpu", "--url", "127.0.0.1:1", *flags]).exception)
+    assert "host" in headers and ("sesame" in headers) == sent
 
 
 def test_refused_fields_are_left_out_and_reported_unless_the_user_gave_them(run, tts):

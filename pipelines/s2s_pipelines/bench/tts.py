@@ -15,7 +15,7 @@ import numpy as np
 
 from s2s import S2SError, SettingError
 from s2s.transports.speech.encoding import RATE
-from s2s_pipelines.bench.tts_listener import FRAME_SAMPLES, Listener
+from s2s_pipelines.bench.tts_listener import FRAME_SAMPLES, LISTENERS, Listener
 from s2s_pipelines.bench.tts_targets import InProcess, Refused, Server
 from s2s_pipelines.bench.tts_text import MEAN_CHARS, sentences
 
@@ -41,12 +41,13 @@ class Plan:
     timeout: float  # for each request
     seed: int
     fields: Mapping[str, Any]  # the user's own, which are sent whatever the target says
+    format: str = "pcm"  # a key of LISTENERS
 
 
 class Benchmark:
     def __init__(self, target: InProcess | Server, plan: Plan, model: str, random_weights: bool) -> None:
         self._target, self._plan, self._random_weights = target, plan, random_weights
-        self._plain = {"model": model, "voice": "alloy", "response_format": "pcm"}
+        self._plain = {"model": model, "voice": "alloy", "response_format": plan.format}
         self._method = dict(_METHOD)
         self._texts = sentences(plan.seed)
         self._rng = random.Random(plan.seed)
@@ -76,7 +77,7 @@ class Benchmark:
         fields = self._fields()
         skipped = 0 if fields.get("skip_fixed_bootstrap_audio") else FRAME_SAMPLES
         frames = fields.get("max_new_tokens", len(text)) if fields.get("ignore_eos") else None
-        return Listener(text, skipped if self._random_weights else None, frames, due)
+        return LISTENERS[self._plan.format](text, skipped if self._random_weights else None, frames, due)
 
     async def _send(self, listener: Listener) -> None:
         length = {"max_new_tokens": listener.frames} if listener.frames else {}

@@ -55,10 +55,7 @@ def measure_local(config: Config, plan: Plan, random_weights: bool, serve: bool)
         else:
             tts = stack.enter_context(closing(load_stage(config, "tts")))
             target, pid = InProcess(tts), os.getpid()
-            model = (
-                Path(getattr(tts, "model_name", config.tts.type)).name,
-                getattr(tts, "random_weights", False),
-            )
+            model = Path(tts.model_name or config.tts.type).name, tts.random_weights
         ready_seconds = round(time.monotonic() - started, 2)
         result = _measure(target, plan, random_weights, *model)
         # PyTorch keeps what it has once used, so what is held at the end is the peak.
@@ -79,7 +76,7 @@ def _measure(
     target: InProcess | Server, plan: Plan, told_random: bool, model: str, known_random: bool
 ) -> dict[str, Any]:
     random_weights = told_random or known_random
-    parts = [model, "over HTTP" if isinstance(target, Server) else "in process"]
+    parts = [model, "over HTTP" if isinstance(target, Server) else "in process", plan.format]
     label = ", ".join(parts + ["random weights"] * random_weights)
     result = asyncio.run(Benchmark(target, plan, model, random_weights).run())
     return {"label": label, "random_weights": random_weights, **result}

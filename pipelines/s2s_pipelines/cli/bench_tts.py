@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,6 +20,13 @@ _SIZES = ("1.7B", "0.6B", "tiny")
 def tts(
     config: Config,
     url: Annotated[str | None, typer.Option(help="Measure the compatible server at this address.")] = None,
+    api_key_env: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The environment variable that holds the key for --url. No key is sent without it.",
+        ),
+    ] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Start a server, and measure it over HTTP.")] = False,
     random: Annotated[
         str | None,
@@ -29,6 +36,7 @@ def tts(
         bool,
         typer.Option("--random-weights", help="The weights are random, though the target does not say so."),
     ] = False,
+    format: Annotated[Literal["pcm", "mp3"], typer.Option(help="The audio format to ask for.")] = "pcm",
     rates: Annotated[str, typer.Option(help="Requests a second, as in 1,10,50:60 (50 for 60 s).")] = "1",
     seconds: Annotated[float, typer.Option(help="How long each rate is held.")] = 30,
     alone: Annotated[int, typer.Option(min=0, max=1000, help="Requests sent one at a time first.")] = 5,
@@ -51,10 +59,13 @@ def tts(
     from s2s_pipelines.bench.tts import Plan
     from s2s_pipelines.bench.tts_targets import Server
 
-    plan = Plan(_loads(rates, seconds), alone, timeout, seed, dict(map(_field, field or ())))
+    plan = Plan(_loads(rates, seconds), alone, timeout, seed, dict(map(_field, field or ())), format)
     references = [tts_report.read_curve(path) for path in reference or ()]
     if url and (serve or random):
         raise S2SError("--url measures a server as it is, so it goes with neither --serve nor --random.")
+    key = os.environ.get(api_key_env) if api_key_env else None
+    if api_key_env and not key:
+        raise S2SError(f"--api-key-env names {api_key_env}, which is not set.")
     if random not in (None, *_SIZES):
         raise S2SError(f"--random takes one of {', '.join(_SIZES)}, not {random!r}.")
     if (plot or references) and not (plot and plot.suffix.lower() in (".png", ".svg", ".pdf") and plan.loads):
@@ -71,7 +82,7 @@ def tts(
         if random:
             config = tts_host.with_random_weights(config, random, Path(scratch))
         if url:
-            result = tts_host.measure_remote(Server(url, os.environ.get("S2S_API_KEY")), plan, random_weights)
+            result = tts_host.measure_remote(Server(url, key), plan, random_weights)
         else:
             random_weights = random_weights or bool(random)
             result = tts_host.measure_local(config, plan, random_weights, serve)
