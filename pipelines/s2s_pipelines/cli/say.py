@@ -2,28 +2,26 @@
 
 import logging
 import re
+import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import typer
 
-from s2s import Audio, Handler, S2SError, Settings
-from s2s.audio import resample
+from s2s import Audio, S2SError, Settings
 from s2s.errors import StageError
-from s2s.text import decode_text, split_sentences
+from s2s.text import Sentence, decode_text
 from s2s_pipelines.cli.options import stderr, with_config
 from s2s_pipelines.config import Config
 
 log = logging.getLogger(__name__)
 
-MAX_CHARS = 100_000  # about two hours of speech, which a file's writer holds in memory
-MAX_SENTENCE_CHARS = 400
+MAX_CHARS = 10_000_000  # three times War and Peace
 MAX_FAILURES_IN_A_ROW = 3  # then the fault is the model's, not the sentences'
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f]")
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")  # in another program's output
 
 
 @with_config
@@ -40,36 +38,51 @@ def say(
     voice: Annotated[str | None, typer.Option(help="One of the model's voices, or a saved one.")] = None,
 ) -> None:
     """Speak a text, on the speakers or into a file."""
-    from s2s.transports.files import check_writable, write_audio
-    from s2s.transports.speech.reading import Loudspeaker
+    from s2s.transports.audio_output import AudioOutput
+    from s2s.transports.speech.reading import Loudspeaker, Reader
+    from s2s.transports.speech.requests import check_language
     from s2s_pipelines import extras
-    from s2s_pipelines.assistant import load_stage, needed_extras
+    from s2s_pipelines.assistant import load_inserts, load_stage, needed_extras
 
     extras.require(*needed_extras(config, "tts"))  # it may start the process over, so before stdin is read
-    sentences = _sentences(text, file)
-    made: list[Audio] = []
+    text = _read(text, file)
     with ExitStack() as stack:
-        if output:
-            check_writable(output)
-        take = made.extend if output else stack.enter_context(closing(Loudspeaker(config.audio.output))).play
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+        saved = AudioOutput(output) if output else None
+        take = (
+            _saving(saved.write)
+            if saved
+            else stack.enter_context(closing(Loudspeaker(config.audio.output))).play
+        )
+        after_llm, after_tts = (
+            [stack.enter_context(closing(handler)) for handler in load_inserts(config, place)]
+            for place in ("after_llm", "after_tts")
+        )
         tts = stack.enter_context(closing(load_stage(config, "tts")))
         settings = Settings(voice=voice, language=config.conversation.language)
+        check_language(settings.language, tts)
         tts.check(settings)
-        try:
-            missing = _speak(tts, sentences, settings, take)
-        finally:  # after a failure or Ctrl-C too
-            if output and made:
-                rate = made[0].rate
-                audio = Audio(np.concatenate([resample(part, rate).samples for part in made]), rate)
-                write_audio(output, audio)
-                log.info("Saved %.1f s of speech to %s", audio.seconds, output)
-    if missing:
-        raise S2SError(f"{missing} of {len(sentences)} sentences could not be spoken.")
-    if output and not made:
-        raise S2SError(f"The model made no sound of this text, so {output} was not written.")
+        if saved:
+            stack.enter_context(saved)  # last, so that it is closed before a model that is slow to stop
+        reader = Reader(tts, settings, config.pronounce, after_llm, after_tts)
+        _follow(stack.enter_context(closing(reader.read(text, take, live=not saved))), len(text))
+        if saved and not saved.seconds:
+            raise S2SError("The model made no sound of this text.")
+    if saved:
+        log.info("Saved %.1f s of speech to %s", saved.seconds, output)
 
 
-def _sentences(text: str | None, file: Path | None) -> list[str]:
+def _saving(write: Callable[[Audio], None]) -> Callable[[Iterator[Audio]], None]:
+    def save(sentence: Iterator[Audio]) -> None:
+        for audio in sentence:
+            write(audio)
+
+    return save
+
+
+def _read(text: str | None, file: Path | None) -> str:
     if text is not None and file:
         raise S2SError("Give a text or --file, not both.")
     if text is None and not file and sys.stdin.isatty():
@@ -83,37 +96,29 @@ def _sentences(text: str | None, file: Path | None) -> list[str]:
         except (OSError, S2SError) as error:
             raise S2SError(f"Cannot read {file or 'stdin'}: {getattr(error, 'strerror', error)}.") from None
     if text is None or len(text) > MAX_CHARS:
-        raise S2SError(f"The text is longer than {MAX_CHARS:,} characters. Speak it a chapter at a time.")
-    text = _TERMINAL_CODES.sub("", text)  # piped from a program that colours its output
-    text = "\n".join(" ".join(line.split()) for line in text.splitlines())
+        raise S2SError(f"The text is longer than {MAX_CHARS:,} characters. Speak it a part at a time.")
+    text = _COLOUR_CODES.sub("", text)
     if not any(character.isalnum() for character in text):
         raise S2SError("The text has no words to speak.")
-    return split_sentences(text, max_chars=MAX_SENTENCE_CHARS)
+    return text
 
 
-def _speak(
-    tts: Handler[Any, Any], sentences: list[str], settings: Settings, take: Callable[[Iterator[Audio]], None]
-) -> int:
-    """Returns how many sentences failed, or were never reached."""
+def _follow(reading: Generator[tuple[Sentence, StageError | None], None, None], chars: int) -> None:
+    """Show the progress, and name each sentence that failed. Raises at the end if any did."""
     from rich.progress import Progress
 
-    from s2s.transports.speech.reading import read_aloud
-
-    hidden = len(sentences) < 2 or not stderr.is_terminal
-    spoken = failures_in_a_row = 0
-    with (
-        Progress(console=stderr, transient=True, disable=hidden) as progress,
-        closing(read_aloud(tts, sentences, settings)) as readings,
-    ):
-        task = progress.add_task("Speaking", total=sum(map(len, sentences)))
-        for number, (sentence, audio) in enumerate(zip(sentences, readings, strict=True), 1):
-            try:
-                take(audio)
-                spoken, failures_in_a_row = spoken + 1, 0
-            except StageError as error:
-                log.warning("Sentence %d (%r) is missing or cut short: %s", number, sentence[:60], error)
-                failures_in_a_row += 1
-                if failures_in_a_row == MAX_FAILURES_IN_A_ROW:
-                    break
-            progress.advance(task, len(sentence))
-    return len(sentences) - spoken
+    number = failures = failures_in_a_row = 0
+    with Progress(console=stderr, transient=True, disable=chars < 200 or not stderr.is_terminal) as progress:
+        task = progress.add_task("Speaking", total=chars)
+        for number, (sentence, error) in enumerate(reading, 1):
+            progress.advance(task, len(sentence.written) + 1)
+            failures_in_a_row = failures_in_a_row + 1 if error else 0
+            if error:
+                failures += 1
+                log.warning(
+                    "Sentence %d (%r) is missing or cut short: %s", number, sentence.written[:60], error
+                )
+            if failures_in_a_row == MAX_FAILURES_IN_A_ROW:
+                raise S2SError(f"Stopped at sentence {number}, since {failures_in_a_row} in a row failed.")
+    if failures:
+        raise S2SError(f"{failures} of {number} sentences could not be spoken.")

@@ -3,8 +3,12 @@
 import logging
 import sys
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,50 +18,134 @@ from s2s.errors import S2SError, StageError
 from s2s.handler import Handler
 from s2s.job import Chain, Channel, Job, Link
 from s2s.messages import Audio, Samples, Settings, Text
+from s2s.outputs import part_of_reply
+from s2s.text import Sentence, read_document, speakable, spoken_language
 from s2s.transports.devices import RATES, find_device, portaudio
 
 log = logging.getLogger(__name__)
 
-
-def read_aloud(
-    tts: Handler[Text, Any], sentences: Sequence[str], settings: Settings
-) -> Generator[Iterator[Audio], None, None]:
-    """Each sentence's audio as it comes. A sentence that fails raises `StageError`; the next ones go on."""
-    batch_size = getattr(tts, "batch_size", 1)
-    running = threading.Semaphore(batch_size)
-    started: Channel[Channel[Any]] = Channel(2 * batch_size)  # so that one long sentence stalls no batch
-    reading = Job()
-    reading.on_cancel(started.close)
-
-    def end(output: Channel[Any], error: StageError | None) -> None:
-        output.put(error)
-        output.close()
-        running.release()
-
-    def start_all() -> None:
-        for sentence in sentences:
-            running.acquire()
-            if reading.cancelled:
-                return
-            job, output = Job(settings), Channel[Any](sys.maxsize)
-            reading.on_cancel(job.cancel)
-            Chain(job, [Link("tts", tts)], [Text(sentence)], output.put, partial(end, output))
-            started.put(output)
-        started.close()
-
-    threading.Thread(target=start_all, name="s2s-reading", daemon=True).start()
-    try:
-        yield from map(_audio, started)
-    finally:
-        reading.cancel()
+MAX_SENTENCE_CHARS = 400
+TRIES = 3  # for each sentence; a TTS that samples may fail by chance
 
 
-def _audio(output: Iterable[Any]) -> Iterator[Audio]:
-    for item in output:
-        if isinstance(item, StageError):
-            raise item
-        if isinstance(item, Audio):
-            yield item
+@dataclass(frozen=True)
+class Reader:
+    tts: Handler[Text, Any]
+    settings: Settings
+    pronounce: Mapping[str, str] = field(default_factory=dict)
+    after_llm: Sequence[Handler[Text, Text]] = ()
+    after_tts: Sequence[Handler[Audio, Audio]] = ()
+
+    @property
+    def language(self) -> str | None:
+        return spoken_language(self.tts.languages, self.settings.language)
+
+    def read(
+        self, text: str, output: Callable[[Iterator[Audio]], None], *, live: bool
+    ) -> Generator[tuple[Sentence, StageError | None], None, None]:
+        """Give `output` each sentence's audio, and yield the sentence with its failure, if every try failed.
+
+        A `live` output gets the audio as it is made. Any other gets only each sentence's last try.
+        """
+        sentences = read_document(text, self.language, self.pronounce, MAX_SENTENCE_CHARS)
+        with closing(_Takes(self)) as takes:
+            # Twice the batch, so that one long sentence does not leave the others' places idle.
+            ahead = deque(map(takes.start, islice(sentences, 2 * self.tts.batch_size)))
+            while ahead:
+                take = ahead.popleft()
+                ahead.extend(map(takes.start, islice(sentences, 1)))
+                for tries_left in reversed(range(TRIES)):
+                    if live:
+                        output(take.audio())
+                    made = list(take.audio())
+                    if not (take.error and take.error.stage == "tts" and tries_left):
+                        break
+                    log.info("Trying that sentence again.")
+                    take = takes.start(take.sentence)
+                if made:
+                    output(iter(made))
+                yield take.sentence, take.error
+
+    def links(self, sentence: Sentence) -> list[Link]:
+        """The chain that a call's reply has, from `after_llm` on."""
+
+        def link(stage: str, handler: Handler[Any, Any], kind: type) -> Link:
+            return Link(stage, handler, lambda item: isinstance(item, kind), part_of_reply)
+
+        rewriting = [link("after_llm", handler, Text) for handler in self.after_llm]
+        return [
+            *rewriting,
+            *([link("speakable", _Rewritten(self, sentence), Text)] if rewriting else []),
+            link("tts", self.tts, Text),
+            *(link("after_tts", handler, Audio) for handler in self.after_tts),
+        ]
+
+
+class _Rewritten(Handler[Text, Text]):
+    """Makes speakable what `after_llm` made of a sentence."""
+
+    def __init__(self, reader: Reader, sentence: Sentence) -> None:
+        self._reader, self._sentence = reader, sentence
+
+    def process(self, items: Iterator[Text], job: Job) -> Iterator[Text]:
+        for item in items:
+            if item.text == self._sentence.written:
+                yield Text(self._sentence.text)  # read in its place in the document, as a heading say
+            elif spoken := speakable(item.text, self._reader.language, self._reader.pronounce):
+                yield Text(spoken)
+
+
+class _Take:
+    """One try at a sentence."""
+
+    def __init__(self, reader: Reader, sentence: Sentence) -> None:
+        self.sentence = sentence
+        self.job = Job(reader.settings)
+        self.error: StageError | None = None  # known once the audio has ended
+        self._reader = reader
+        self._outputs = Channel[Any](sys.maxsize)
+        self._ended = threading.Event()
+
+    def make(self) -> None:
+        text = Text(self.sentence.written if self._reader.after_llm else self.sentence.text)
+        Chain(self.job, self._reader.links(self.sentence), [text], self._outputs.put, self._end)
+        self._ended.wait()
+
+    def audio(self) -> Iterator[Audio]:
+        """What has not been read yet, as it comes, and then the sentence's pause."""
+        rate = None
+        for item in self._outputs:
+            if isinstance(item, Audio):
+                rate = item.rate
+                yield item
+        if rate and self.sentence.pause:
+            yield Audio(silence(round(self.sentence.pause * rate)), rate)
+
+    def _end(self, error: StageError | None) -> None:
+        self.error = error
+        self._outputs.close()
+        self._ended.set()
+
+
+class _Takes:
+    """Runs takes in the order asked, a batch at a time."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._pool = ThreadPoolExecutor(reader.tts.batch_size, "s2s-reading")
+        self._jobs: set[Job] = set()  # those that have not ended
+
+    def start(self, sentence: Sentence) -> _Take:
+        take = _Take(self._reader, sentence)
+        self._jobs.add(job := take.job)
+        self._pool.submit(take.make).add_done_callback(lambda _: self._jobs.discard(job))
+        return take
+
+    def close(self) -> None:
+        jobs = self._jobs.copy()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        for job in jobs:
+            job.cancel()
 
 
 class Loudspeaker:
