@@ -106,16 +106,3 @@ def test_another_kind_of_model_is_refused(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "wav2vec2"}))
     with pytest.raises(S2SError, match="not a Whisper model"):
         FasterWhisperSTT(str(tmp_path))
-
-
-@slow
-def test_a_gpu_that_fails_falls_back_aloud_unless_it_was_asked_for(monkeypatch, caplog):
-    import ctranslate2
-
-    if ctranslate2.get_cuda_device_count():
-        pytest.skip("needs a machine where CUDA fails")
-    monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
-    assert FasterWhisperSTT(TINY, threads=1)._model.device == "cpu"
-    assert "falls back to the CPU" in caplog.text
-    with pytest.raises(S2SError, match="on cuda"):
-        FasterWhisperSTT(TINY, device="cuda")

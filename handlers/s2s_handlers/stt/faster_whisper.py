@@ -10,6 +10,7 @@ from pydantic import Field
 
 from s2s import Job, S2SError
 from s2s.messages import Samples
+from s2s_handlers import _gpu
 from s2s_handlers._cpu import Threads, cores
 from s2s_handlers.stt._whisper import FULL_WINDOW, Reading, Scores, Whisper, load_tokenizer, log_mel
 
@@ -30,33 +31,29 @@ class FasterWhisperSTT(Whisper):
         import ctranslate2
         from faster_whisper.feature_extractor import FeatureExtractor
 
-        from s2s_handlers.stt._ctranslate2 import model_folder
+        from s2s_handlers.stt._ctranslate2 import choose_device, default_precision, model_folder
 
+        place = choose_device(device)
+        on_cpu = place == "cpu"
         folder = model_folder(model)
         tokenizer = load_tokenizer(folder)
         self._storage = ctranslate2.StorageView.from_array
-        has_gpu = device == "auto" and ctranslate2.get_cuda_device_count() > 0
-        for place in [device] if device != "auto" else ["cuda", "cpu"] if has_gpu else ["cpu"]:
-            on_cpu = place == "cpu"
-            self._threads = cores.budget(threads) if on_cpu else 0
-            precision = compute_type if compute_type != "auto" else "int8" if on_cpu else "float16"
-            at_once = min(max(cores.count // self._threads, 1), 4) if on_cpu else 1
-            try:
-                self._model = ctranslate2.models.Whisper(
-                    str(folder),
-                    place,
-                    compute_type=precision,
-                    intra_threads=self._threads,
-                    inter_threads=at_once,
-                )
-                self._filters = FeatureExtractor(self._model.n_mels).mel_filters
-                shortest = window or (None if on_cpu else FULL_WINDOW)
-                super().__init__(tokenizer, self._model.is_multilingual, language, shortest)
-                break
-            except (RuntimeError, ValueError) as error:
-                if on_cpu or device != "auto":
-                    raise S2SError(f"Cannot run {model} on {place}: {error}") from error
-                log.warning("Whisper falls back to the CPU, because the GPU failed: %s", error)
+        self._threads = cores.budget(threads) if on_cpu else 0
+        at_once = min(max(cores.count // self._threads, 1), 4) if on_cpu else 1
+        try:
+            self._model = ctranslate2.models.Whisper(
+                str(folder),
+                place,
+                compute_type=default_precision(place) if compute_type == "auto" else compute_type,
+                intra_threads=self._threads,
+                inter_threads=at_once,
+            )
+            self._filters = FeatureExtractor(self._model.n_mels).mel_filters
+            shortest = window or (None if on_cpu else FULL_WINDOW)
+            super().__init__(tokenizer, self._model.is_multilingual, language, shortest)
+        except (RuntimeError, ValueError) as error:
+            way_out = "" if on_cpu else f"\n{_gpu.advice()}"
+            raise S2SError(f"Cannot run {model} on {place}: {error}{way_out}") from error
         log.info("Hearing with %s on %s, in %s", model, place, self._model.compute_type)
 
     def _encode(self, samples: Samples, window: float) -> Any:
