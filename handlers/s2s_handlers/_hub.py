@@ -39,7 +39,6 @@ def configure(cache_dir: Path | None, local_files_only: bool) -> None:
         os.environ["HF_HUB_CACHE"] = str(cache_dir)
     if local_files_only:
         os.environ["HF_HUB_OFFLINE"] = "1"
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def cache_folder() -> Path:

@@ -24,7 +24,10 @@ class SmartTurn(Handler[Audio | Transcript, Finished]):
     def __init__(self, model: str = _REPOSITORY) -> None:
         self._session = None
         try:
-            file = Path(model) if model.endswith(".onnx") else fetch(model, [_FILE]) / _FILE
+            if model.endswith(".onnx"):
+                file = Path(model)
+            else:
+                file = fetch(model, [_FILE], optional=model == _REPOSITORY) / _FILE
             if not file.is_file():
                 raise S2SError(f"There is no file {file}.")
         except S2SError as error:
