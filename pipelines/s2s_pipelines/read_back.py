@@ -25,7 +25,7 @@ Load = Callable[[str, Stage], AnyHandler]
 
 # Speech is sampled and an STT can mishear, so the second sentence is a second chance.
 SENTENCES = (
-    "Could you please tell me which city is the capital of France?",
+    "What is the name of the capital city of France?",
     "The sun is shining, and the children are playing in the garden.",
 )
 ENGLISH = Settings(language="en")
