@@ -1,0 +1,220 @@
+"""Runs each stage for real, has the STT read back the TTS, and then holds a whole call on them."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from s2s import (
+    Audio,
+    Finished,
+    Handler,
+    Job,
+    Message,
+    Prompt,
+    Settings,
+    Speech,
+    Text,
+    Transcript,
+    apology,
+    events,
+)
+from s2s.audio import LISTENING_RATE, resample
+from s2s.transports.files import run_file_call
+from s2s_pipelines import read_back
+from s2s_pipelines.assistant import Assistant, load_stage
+from s2s_pipelines.cli.doctor_report import CheckFailed, Report, is_ours, stages_of
+from s2s_pipelines.config import Config
+from s2s_pipelines.config.schema import STAGES, Tools
+from s2s_pipelines.read_back import ENGLISH, LEAST_LIKENESS, SENTENCES
+
+T = TypeVar("T")
+
+QUESTION = SENTENCES[0]
+LONGEST_CALL_SECONDS = 60  # a small LLM may ramble
+
+
+@dataclass(frozen=True)
+class Result:
+    detail: str
+    doubtful: bool = False
+
+
+@dataclass(frozen=True)
+class Timed(Generic[T]):
+    outputs: list[T]
+    first_ms: int
+    seconds: float
+
+
+class Checkup:
+    """Each check raises to fail. The stages stay loaded, since they must also fit in memory together."""
+
+    def __init__(self, config: Config, report: Report, logged: BufferingHandler) -> None:
+        self._config, self._report, self._logged = config, report, logged
+        self._working: dict[str, Handler[Any, Any]] = {}
+        self._recording = resample(apology.recording(), LISTENING_RATE)
+        self._question = self._recording  # until the TTS has spoken it
+        self._in_english = True  # the STT and the TTS can both take the test sentences
+
+    def run(self) -> None:
+        checks = {
+            "vad": self._detect,
+            "turn": self._judge,
+            "stt": self._transcribe,
+            "llm": self._ask,
+            "tts": self._speak,
+        }
+        with ExitStack() as loaded:
+            for name in STAGES:  # in the order of a real start, which decides how the memory is divided
+                self._check_stage(name, checks[name], loaded)
+            self._check_together("read-back", self._read_back, ["stt", "tts"])
+            self._check_together("call", self._call, [*STAGES, "read-back"])
+
+    def _check_stage(self, name: str, check: Callable[[Any], Result], loaded: ExitStack) -> None:
+        stage = getattr(self._config, name)
+        options = {**stage.defaults, **stage.options}
+        chosen = ", ".join(
+            filter(None, [stage.type, str(options.get("model") or options.get("voice") or "")])
+        )
+        self._logged.flush()
+        with self._report.catching(name, lambda: [chosen, *self._remarks()], quote=is_ours(stage)):
+            started = time.monotonic()
+            handler = loaded.enter_context(closing(load_stage(self._config, name, checked=False)))
+            heading = f"{chosen}; loaded in {time.monotonic() - started:.1f} s"
+            result = check(handler)
+            self._working[name] = handler
+            doubtful = result.doubtful or any(level > logging.INFO for level in self._remarks().values())
+            self._report.row("warn" if doubtful else "ok", name, heading, *self._remarks(), result.detail)
+
+    def _remarks(self) -> dict[str, int]:
+        """What the stage's handler logged, such as which backend it chose and why, with each line's level."""
+        return {
+            record.getMessage(): record.levelno
+            for record in self._logged.buffer
+            if record.name.startswith("s2s_handlers") and record.levelno >= logging.INFO
+        }
+
+    def _check_together(self, subject: str, check: Callable[[], Result], needs: list[str]) -> None:
+        if broken := [name for name in needs if name in self._report.failed]:
+            self._report.row("", subject, f"not tried, because {', '.join(broken)} failed")
+        elif not self._in_english:
+            self._report.row("warn", subject, "not tried, because the test sentences are in English")
+        else:
+            with self._report.catching(subject, quote=all(is_ours(s) for _, s in stages_of(self._config))):
+                result = check()
+                self._report.row("warn" if result.doubtful else "ok", subject, result.detail)
+
+    def _detect(self, vad: Handler[Any, Any]) -> Result:
+        frames = _run(vad, [self._recording], Speech).outputs
+        share = np.mean([frame.probability >= self._config.conversation.vad_threshold for frame in frames])
+        if not share:
+            raise CheckFailed("It found no speech in a recorded sentence.")
+        return Result(f"found speech in {share:.0%} of a recorded sentence")
+
+    def _judge(self, turn: Handler[Any, Any]) -> Result:
+        run = _run(turn, [self._recording, Transcript(apology.APOLOGY, "en")], Finished)
+        return Result(f"judged it {run.outputs[0].probability:.0%} finished in {run.first_ms} ms")
+
+    def _transcribe(self, stt: Handler[Any, Any]) -> Result:
+        run = _run(stt, [self._recording], Transcript, ENGLISH)
+        likeness = read_back.likeness(apology.APOLOGY, run.outputs[0].text)
+        if likeness < LEAST_LIKENESS:
+            if self._config.conversation.language in (None, "en"):
+                raise CheckFailed(f'It got {likeness:.0%} of a recording of "{apology.APOLOGY}"')
+            self._in_english = False
+        detail = f"got {likeness:.0%} of its words, {self._recording.seconds:.1f} s, in {run.first_ms} ms"
+        return Result(detail, doubtful=not self._in_english)
+
+    def _ask(self, llm: Handler[Any, Any]) -> Result:
+        instructions = self._config.conversation.instructions
+        system = [Message("system", instructions)] if instructions else []
+        run = _run(llm, [Prompt((*system, Message("user", QUESTION)))], Text)
+        # The answer is not shown, since it may repeat the instructions.
+        if not (words := re.findall(r"\w+", "".join(token.text for token in run.outputs).lower())):
+            raise CheckFailed("It gave an empty answer.")
+        verdict = "named Paris" if "paris" in words else "did not name Paris"
+        timing = f"{len(words)} words in {run.seconds:.2f} s, the first after {run.first_ms} ms"
+        return Result(f"{verdict} as the capital of France; {timing}", doubtful="paris" not in words)
+
+    def _speak(self, tts: Handler[Any, Any]) -> Result:
+        speaks_english = not tts.languages or "en" in tts.languages
+        self._in_english &= speaks_english
+        run = _run(tts, [Text(QUESTION)], Audio, ENGLISH if speaks_english else None)
+        speech = Audio(np.concatenate([chunk.samples for chunk in run.outputs]), run.outputs[0].rate)
+        if not read_back.has_sound(speech):
+            raise CheckFailed("It gave only silence, or samples that are not numbers.")
+        self._question = speech
+        slow = run.seconds > speech.seconds
+        detail = f"{speech.seconds:.1f} s of speech in {run.seconds:.2f} s, the first after {run.first_ms} ms"
+        return Result(detail + (". That is too slow to talk without gaps." if slow else ""), slow)
+
+    def _read_back(self) -> Result:
+        stt, tts = self._working["stt"], self._working["tts"]
+        for sentence in SENTENCES:
+            speech = self._question if sentence == QUESTION else read_back.speak(tts, sentence)
+            likeness = read_back.likeness(sentence, read_back.transcribe(stt, speech))
+            if likeness >= LEAST_LIKENESS:
+                break
+        read_back.remember(self._config, tts, understood=likeness >= LEAST_LIKENESS)
+        detail = f'The TTS was to say "{sentence}", and the STT got {likeness:.0%} of the words.'
+        if likeness < LEAST_LIKENESS:
+            raise CheckFailed(f"{detail} It reads a recording well, so the TTS is at fault.")
+        return Result(detail)
+
+    def _call(self) -> Result:
+        seen: list[events.Event] = []
+        with Assistant(self._call_config()) as assistant, assistant.call(seen.append) as call:
+            hang_up = threading.Timer(LONGEST_CALL_SECONDS, call.close)
+            hang_up.daemon = True
+            hang_up.start()
+            try:
+                played = run_file_call(call, self._question)
+            finally:
+                hang_up.cancel()
+        for event in seen:
+            if isinstance(event, events.Fault | events.Recovered):
+                raise CheckFailed(event.message)
+        replies = [event for event in seen if isinstance(event, events.ReplyEnded) and event.seconds]
+        if not replies or not (delays := (reply := replies[-1]).delays):
+            committed = any(isinstance(event, events.TurnCommitted) for event in seen)
+            raise CheckFailed("No answer was spoken." if committed else "The spoken question was not heard.")
+        likeness = read_back.likeness(reply.text, read_back.transcribe(self._working["stt"], played))
+        detail = (
+            f"answered the spoken question {delays.total_ms} ms after its end: VAD {delays.vad_ms}, "
+            f"STT {delays.stt_ms}, LLM {delays.llm_ms}, TTS {delays.tts_ms}, waiting {delays.wait_ms}\n"
+            f"played {reply.seconds:.1f} s with {reply.underruns} gaps; the STT got {likeness:.0%} of it"
+        )
+        return Result(detail, doubtful=reply.underruns > 0 or likeness < LEAST_LIKENESS)
+
+    def _call_config(self) -> Config:
+        """The loaded stages, with no tools and no MQTT: a test call must not act on anything."""
+        config = self._config
+        changes: dict[str, Any] = {
+            name: getattr(config, name).model_copy(update={"instance": handler})
+            for name, handler in self._working.items()
+        }
+        at_once = {"greeting": None, "wake_phrase": None, "language": config.conversation.language and "en"}
+        changes |= {"conversation": config.conversation.model_copy(update=at_once)}
+        return config.model_copy(update={**changes, "tools": Tools(), "mqtt": None})
+
+
+def _run(
+    handler: Handler[Any, Any], items: Iterable[Any], kind: type[T], settings: Settings | None = None
+) -> Timed[T]:
+    outputs, times = [], []
+    started = time.monotonic()
+    for output in handler.process(iter(items), Job(settings or Settings())):
+        if isinstance(output, kind):
+            outputs.append(output)
+            times.append(time.monotonic() - started)
+    if not outputs:
+        raise CheckFailed(f"It gave no {kind.__name__}.")
+    return Timed(outputs, round(times[0] * 1000), times[-1])
