@@ -11,7 +11,7 @@ from s2s.errors import S2SError
 
 Kind = Literal["input", "output"]
 
-NOUNS = {"input": "microphone", "output": "speaker"}
+NOUNS: dict[Kind, str] = {"input": "microphone", "output": "speaker"}
 RATES = (48_000, 44_100, 32_000, 96_000, 24_000, 16_000, 8000)  # best first; each has whole 10 ms blocks
 _WITHOUT_DEVICES = "Without one, use `s2s serve` and a browser, or `s2s talk --input FILE --output FILE`."
 
