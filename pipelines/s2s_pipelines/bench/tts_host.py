@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s import S2SError
+from s2s_handlers._gpu import find_gpu
 from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.child_server import child_server
 from s2s_pipelines.bench.tts import Benchmark, Plan
@@ -45,7 +46,7 @@ def measure_remote(server: Server, plan: Plan, random_weights: bool) -> dict[str
 
 def measure_local(config: Config, plan: Plan, random_weights: bool, serve: bool) -> dict[str, Any]:
     """In this process, or over HTTP against a server of its own."""
-    gpus_before, started = _gpus(), time.monotonic()
+    (_, mb_before), started = _gpu_use(), time.monotonic()
     target: InProcess | Server
     with ExitStack() as stack:
         if serve:
@@ -59,10 +60,8 @@ def measure_local(config: Config, plan: Plan, random_weights: bool, serve: bool)
         ready_seconds = round(time.monotonic() - started, 2)
         result = _measure(target, plan, random_weights, *model)
         # PyTorch keeps what it has once used, so what is held at the end is the peak.
-        grown = [
-            (after - before, name) for (name, before), (_, after) in zip(gpus_before, _gpus(), strict=False)
-        ]
-        gpu_mb, gpu = max(grown, default=(0, ""))
+        gpu, mb_after = _gpu_use()
+        gpu_mb = mb_after - mb_before
         return {
             **result,
             "hardware": f"{gpu}, " * (gpu_mb > 0) + f"{os.cpu_count()} {platform.machine()} cores",
@@ -106,14 +105,10 @@ async def _served_model(server: Server) -> tuple[str, bool]:
         return "tts-1", False
 
 
-def _gpus() -> list[tuple[str, int]]:
-    """Each NVIDIA card's name, and the MB in use on it."""
-    query = ["nvidia-smi", "--query-gpu=name,memory.used", "--format=csv,noheader,nounits"]
-    try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return [(name, int(used)) for name, used in re.findall(r"^(.+), (\d+)$", listing, re.MULTILINE)]
+def _gpu_use() -> tuple[str, int]:
+    """The NVIDIA card's name, and the MB in use on it."""
+    gpu = find_gpu()
+    return (gpu.name, round((gpu.total_gb - gpu.free_gb) * 1024)) if gpu else ("", 0)
 
 
 def _peak_kb(pid: int) -> int:
