@@ -14,6 +14,7 @@ import numpy as np
 
 from s2s import Audio, Handler, Job, S2SError, Settings, Text, Transcript, apology
 from s2s.audio import LISTENING_RATE, resample
+from s2s.errors import CutShort
 from s2s_handlers._hub import cache_folder, fetch, fingerprint
 from s2s_pipelines import hardware
 from s2s_pipelines.config import Config, Stage, load_config, presets
@@ -60,8 +61,11 @@ def checked_tts(config: Config, tts: AnyHandler, load: Load, stt: AnyHandler | N
 
 
 def speak(tts: AnyHandler, sentence: str) -> Audio:
-    outputs = tts.process(iter([Text(sentence)]), Job(ENGLISH))
-    chunks = [output for output in outputs if isinstance(output, Audio)]
+    """A sentence that the TTS cannot end counts as not spoken."""
+    chunks = []
+    with suppress(CutShort):
+        outputs = tts.process(iter([Text(sentence)]), Job(ENGLISH))
+        chunks = [output for output in outputs if isinstance(output, Audio)]
     if not chunks:
         return Audio(np.zeros(0, np.float32), LISTENING_RATE)
     return Audio(np.concatenate([chunk.samples for chunk in chunks]), chunks[0].rate)

@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 from s2s import Audio, S2SError, Transcript, apology
+from s2s.errors import CutShort
 from s2s_handlers.tts.piper import PiperTTS
 from s2s_pipelines import Assistant, read_back
 from s2s_pipelines.config import load_config, presets
@@ -84,6 +85,16 @@ def test_a_checkpoint_that_is_understood_is_checked_once(weights, heard):
     first, second = Voice(weights), Voice(weights)
     assert start(first, Ears(*heard)) is first and first.sentences and not first.closed
     assert start(second, baffled()) is second and not second.sentences
+
+
+def test_one_sentence_that_does_not_end_leaves_the_second_chance(weights):
+    class Rambles(Voice):
+        def process(self, items, job):
+            yield from super().process(items, job)
+            if self.sentences == 1:
+                raise CutShort("It did not finish.")
+
+    assert start(voice := Rambles(weights), Ears(read_back.SENTENCES[1])) is voice
 
 
 def test_new_weights_or_another_precision_are_checked_anew(weights):
