@@ -82,6 +82,8 @@ def _line(cells: Iterable[Any]) -> str:
 def plot(path: Path, loads: Sequence[Figures], title: str) -> None:
     from matplotlib.figure import Figure
 
+    loads = sorted(loads, key=lambda load: load["callers"])
+
     def series(key: str) -> list[float]:
         return [math.nan if load[key] is None else load[key] for load in loads]
 
@@ -102,8 +104,9 @@ def plot(path: Path, loads: Sequence[Figures], title: str) -> None:
     faults = [f"{load['callers']}\n{load['with_gap'] + load['failed']} of {load['turns']}" for load in loads]
     latency.set_xticks(places, faults)
     latency.set(xlabel="callers, and their turns with a gap or a failure", ylabel="ms", ylim=(0, None))
+    latency.set_title("What a caller hears")
     parts.set_xticks(places, [load["callers"] for load in loads])
-    parts.set(xlabel="callers", ylabel="until the reply is ready, p50 of each part, ms")
+    parts.set(xlabel="callers", ylabel="p50 of each part, ms", title="Until the reply is ready")
     latency.legend()
     parts.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(path, dpi=100)
