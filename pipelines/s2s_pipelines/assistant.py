@@ -173,6 +173,15 @@ class Assistant:
         """How many cancelled jobs are still inside their handlers. Each should count as a call."""
         return len(self._stages.watch.stuck)
 
+    def stage_limits(self) -> dict[str, int]:
+        """How many calls each stage can serve, for those that know. It may take a second or two."""
+        limits: dict[str, int] = {}
+        inserts = [(place, each) for place, _ in self.config.insert for each in getattr(self._stages, place)]
+        for name, handler in [*((name, getattr(self._stages, name)) for name in STAGES), *inserts]:
+            if (calls := handler.max_calls()) is not None:
+                limits[name] = min(calls, limits.get(name, calls))
+        return limits
+
     def check(self, settings: Settings) -> None:
         check_settings(settings, self._stages)
 

@@ -24,6 +24,7 @@ from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
 from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import Models, create_app
+from s2s_pipelines.server.capacity import PROCESS_CALLS
 from s2s_pipelines.server.run import api_key
 
 __all__ = ["app"]
@@ -45,13 +46,14 @@ def app(arguments: Arguments) -> serve.Application:
     _check(config, key, arguments.replicas)
     source = arguments.config or config.preset
     gpus = float(config.preset == "cuda") if arguments.gpus is None else arguments.gpus
+    most_calls = config.server.max_calls or PROCESS_CALLS
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="s2s",
         num_replicas=arguments.replicas,
         ray_actor_options={"num_gpus": gpus},
         # Out of reach: at this limit Ray leaves a caller hanging, where the server refuses with a reason.
-        max_ongoing_requests=2 * (config.server.max_calls + config.server.max_speech_requests) + 100,
+        max_ongoing_requests=2 * (most_calls + config.server.max_speech_requests) + 100,
         graceful_shutdown_timeout_s=config.server.drain_seconds,
         health_check_period_s=2,
         request_router_config=RequestRouterConfig(

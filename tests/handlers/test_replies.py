@@ -2,6 +2,7 @@
 
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s2s import Job, S2SError, Usage, Worker
+from s2s_handlers.llm import _inprocess
 from s2s_handlers.llm._inprocess import InProcessLLM, sample
 from tests.handlers.rig import LLM_OPTIONS, conversation, run, write_chat_files, written
 
@@ -41,6 +43,14 @@ def make(tmp_path_factory):
     worker = Worker("test")
     yield lambda network, **options: InProcessLLM(network, worker, folder, **LLM_OPTIONS | options)
     worker.close()
+
+
+@pytest.mark.parametrize(("threads", "caches", "calls"), [(2, 4, 2), (0, 4, 3), (0, 1, 1)])
+def test_it_takes_the_calls_that_its_speed_and_its_caches_allow(make, monkeypatch, threads, caches, calls):
+    network = Hashing()
+    timed = partial(_inprocess.calls_by_speed, clock=lambda: network.read * 0.025)
+    monkeypatch.setattr(_inprocess, "calls_by_speed", timed)
+    assert make(network, threads=threads, caches=caches).max_calls() == calls
 
 
 actions = st.tuples(

@@ -39,8 +39,8 @@ class Caches:
     """Holds a cache for each reply under way, and `idle` more. Only the network's thread calls it."""
 
     def __init__(self, network: Network, idle: int) -> None:
-        self._network = network
-        self._idle = idle
+        self.network = network
+        self.idle = idle
         self._slots: list[Slot] = []  # the least recently used first
 
     def known(self, tokens: list[int]) -> int:
@@ -59,15 +59,15 @@ class Caches:
             if in_place:
                 self._slots.remove(best)
             if length:
-                cache = self._network.rewind(best.cache, length, copy=not in_place)
+                cache = self.network.rewind(best.cache, length, copy=not in_place)
         if cache is None:
-            length, cache = 0, self._network.new_cache()
+            length, cache = 0, self.network.new_cache()
         self._slots.append(slot := Slot(cache, tokens[:length], history, job))
         return slot
 
     def extend(self, slot: Slot, tokens: list[int]) -> Logits:
         try:
-            logits = self._network.forward(slot.cache, tokens)
+            logits = self.network.forward(slot.cache, tokens)
         except BaseException:
             self._slots.remove(slot)  # its layers may be half written
             raise
@@ -76,7 +76,7 @@ class Caches:
 
     def release(self, slot: Slot) -> None:
         slot.user = None
-        for stale in [slot for slot in self._slots if not slot.busy][: -self._idle]:
+        for stale in [slot for slot in self._slots if not slot.busy][: -self.idle]:
             self._slots.remove(stale)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from s2s import Job, Message, Prompt, S2SError, Settings, Worker
+from s2s_handlers._capacity import calls_by_speed
 from s2s_handlers._cpu import Urgency, cores
 from s2s_handlers.llm._caches import Caches, Logits, Network, Slot
 from s2s_handlers.llm._chat_llm import ChatLLM
@@ -26,6 +27,9 @@ TopP = Annotated[float, Field(gt=0, le=1)]
 TOP_K = 40
 # On a CPU each token of history slows every step, and after a trim half of it is read while one reply plays.
 CPU_HISTORY_TOKENS = 1500
+# Seconds for one token of every call's reply. Speech uses a token in 0.27 s, and the rest of that time is
+# for reading prompts and for the other stages, which on a CPU take the same cores.
+CPU_TOKEN_BUDGET, GPU_TOKEN_BUDGET = 0.06, 0.09
 
 
 class InProcessLLM(ChatLLM):
@@ -56,6 +60,17 @@ class InProcessLLM(ChatLLM):
         self._worker, self._threads, self._step = worker, threads, step
         self._temperature, self._top_p, self._seed = temperature, top_p, seed
         list(self.process(iter([Prompt((Message("user", "Hello."),))]), Job(Settings(max_tokens=2))))
+
+    def max_calls(self) -> int:
+        """No more than have a cache, since a call without one has its whole history read at every turn."""
+
+        def time_a_token() -> int:
+            network = self._caches.network
+            cache = network.new_cache()
+            budget = CPU_TOKEN_BUDGET if self._threads else GPU_TOKEN_BUDGET
+            return calls_by_speed(budget, lambda: network.forward(cache, [0]))
+
+        return min(self._worker.call(time_a_token), self._caches.idle)
 
     def _prefill(self, tokens: list[int], job: Job) -> None:
         def step() -> int:

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Transcript
+from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Transcript, apology
 from s2s.audio import LISTENING_RATE, resample, silence
 from s2s.messages import Samples
+from s2s_handlers._capacity import calls_by_speed
 from s2s_handlers._cpu import Urgency, cores
 from s2s_handlers._hub import fetch, read_json
 from s2s_handlers.stt._pauses import loud_seconds, pieces, quiet_point
@@ -40,6 +41,9 @@ SPLITTABLE = 6  # seconds; the halves of less would be too short to read well
 SLOW_SPEECH = 12  # bytes of text for each loud second; reading aloud gives about 20
 MORE_TEXT = 1.2  # times as much, for the halves to have found words that the whole lacks
 MOST_TOKENS = 220  # that the decoder can write for one window
+# Seconds for one short clip from every call. A call needs about two in a turn of 11 s, and callers begin
+# to queue once the model is busy a third of the time.
+CALLS_BUDGET = 1.8
 UNSPACED = {"zh", "ja", "yue", "th", "lo", "my"}
 
 
@@ -113,6 +117,9 @@ class Whisper(Handler[Audio, Transcript]):
             self._tokenizer.token_to_id(f"<|{name}|>")
             for name in ("startoftranscript", *task, "notimestamps")
         ]
+
+    def max_calls(self) -> int | None:
+        return calls_by_speed(CALLS_BUDGET, lambda: list(self.process(iter([apology.recording()]), Job())))
 
     def check(self, settings: Settings) -> None:
         if settings.language is not None and settings.language not in self._known:

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text
 from s2s.messages import Samples
+from s2s_handlers._capacity import calls_by_speed
 from s2s_handlers._cpu import Threads, Urgency, cores, onnx_session
 from s2s_handlers._hub import converted, fetch, read_json
 from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
@@ -18,6 +19,7 @@ from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 MARGIN = 12  # frames either side of a chunk; the vocoder sees no further, so chunks join exactly
 FIRST_CHUNK, LARGEST_CHUNK = 32, 128  # frames, of about 12 ms
 MOST_PHONEMES = 400  # in one pass, whose cost grows with their square
+_TIMED_TEXT = "21, 22, 23."  # numbers, which a voice of any language can say
 
 
 class PiperTTS(Handler[Text, Text | Audio]):
@@ -49,6 +51,15 @@ class PiperTTS(Handler[Text, Text | Audio]):
         self._vocoder = onnx_session(halves / "vocoder.onnx", self._threads)
         self._phonemizer = PiperVoice(self._acoustic, self._config, download_dir=halves)
         list(self.process(iter([Text("Ready, 1 2 3.")]), Job()))
+
+    def max_calls(self) -> int:
+        def speak() -> list[Audio]:
+            return [
+                item for item in self.process(iter([Text(_TIMED_TEXT)]), Job()) if isinstance(item, Audio)
+            ]
+
+        # Calls may all speak at once, and the other stages need half of the processor.
+        return calls_by_speed(sum(audio.seconds for audio in speak()) / 2, speak)
 
     def check(self, settings: Settings) -> None:
         if settings.voice is not None and settings.voice not in self._speakers:

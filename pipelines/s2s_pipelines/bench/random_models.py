@@ -116,7 +116,7 @@ def write_whisper(
     controls = ["endoftext", "startoftranscript", *languages, *tasks]
     tokenizer.add_special_tokens([f"<|{name}|>" for name in controls])
     tokenizer.add_tokens([AddedToken(f"<|{step / 50:.2f}|>", normalized=False) for step in range(1501)])
-    end, start = map(tokenizer.token_to_id, ("<|endoftext|>", "<|startoftranscript|>"))
+    end, start = tokenizer.encode("<|endoftext|><|startoftranscript|>").ids
 
     def attention(name: str) -> Shapes:
         projections = {f"{name}.{part}_proj": (width, width) for part in ("q", "k", "v", "out")}

@@ -108,7 +108,7 @@ def call(
     extras.require(*([] if url else needed_extras(config)), *["torch"] * random, *["plot"] * bool(plot))
     asked = bench_load.read_questions(config, questions, unselected) if loads else []
     title = url or _describe(config) + (", with random weights" if random else "")
-    if not admission and "max_calls" not in config.server.model_fields_set:
+    if not admission and config.server.max_calls is None:
         lifted = config.server.model_copy(update={"max_calls": bench_load.MAX_CALLERS})
         config = config.model_copy(update={"server": lifted})
 

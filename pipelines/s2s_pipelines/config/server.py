@@ -20,7 +20,7 @@ class Server(Section):
     https: bool = False
     certificate: Path | None = None
     private_key: Path | None = None
-    max_calls: int = Field(32, ge=1)
+    max_calls: int | None = Field(None, ge=1)  # by default, what the stages can serve
     max_call_seconds: float | None = Field(3600, gt=0, le=10**8)
     drain_seconds: float = Field(25, ge=0)
     max_speech_requests: int = Field(512, ge=1)

@@ -21,6 +21,7 @@ from s2s.transports.realtime.setup import Setup
 from s2s.transports.websocket import WebSocketCall
 from s2s_pipelines.config import Config
 from s2s_pipelines.server.access import STOPPING, refusal
+from s2s_pipelines.server.capacity import WEBRTC_COST
 from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest
 from s2s_pipelines.server.models import Models
 
@@ -44,7 +45,7 @@ def _admit(models: Models, client: HTTPConnection, changes: dict[str, Any] | Non
         raise Refusal(*STOPPING)
     setup = _setup(models, query.get("model"))
     if models.full:
-        message = f"The server is full (server.max_calls is {server.max_calls}). Try again later."
+        message = f"The server is full (server.max_calls is {models.capacity.calls}). Try again later."
         raise Refusal("server_full", message)
     for name in {"call_id", "intent"} & query.keys():  # ignoring these would give the wrong kind of session
         raise Refusal("unknown_parameter", f"The query parameter {name} is not supported.", name)
@@ -57,8 +58,8 @@ def _admit(models: Models, client: HTTPConnection, changes: dict[str, Any] | Non
         max_seconds=server.max_call_seconds,
         slack=lambda: slack_for(len(models.sessions)),
     )
-    models.sessions.add(session)
-    session.on_close = lambda: models.sessions.discard(session)
+    models.sessions[session] = WEBRTC_COST if peer.has_audio_track else 1
+    session.on_close = lambda: models.sessions.pop(session, None)
     return session
 
 

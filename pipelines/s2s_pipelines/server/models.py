@@ -1,6 +1,7 @@
 """What the routes share: the models, and the work that is in progress on them."""
 
 import asyncio
+import logging
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,10 +9,13 @@ from s2s import Handler
 from s2s_pipelines.assistant import Assistant, load_stage
 from s2s_pipelines.config import Config
 from s2s_pipelines.metrics import Metrics
+from s2s_pipelines.server.capacity import Capacity
 
 if TYPE_CHECKING:  # WebRTC imports aiortc and PyAV, which a server can do without
     from s2s.transports.realtime.session import Session
     from s2s.transports.webrtc import WebRTCCall
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -24,7 +28,8 @@ class Models:
     tts: Handler[Any, Any] | None = None  # set last, so it says that all is loaded
     draining: bool = False  # refuse new work
     speech_requests: int = 0
-    sessions: set["Session"] = field(default_factory=set)  # those that are open
+    capacity: Capacity = field(default_factory=Capacity)
+    sessions: dict["Session", float] = field(default_factory=dict)  # those that are open, and what each costs
     peers: dict[str, "WebRTCCall"] = field(default_factory=dict)  # the WebRTC calls among them, by id
     metrics: Metrics = field(default_factory=Metrics)
 
@@ -46,7 +51,7 @@ class Models:
     @property
     def full(self) -> bool:
         stuck = self.assistant.stuck if self.assistant else 0
-        return len(self.sessions) + stuck >= self.config.server.max_calls
+        return self.capacity.is_full(self.sessions.values(), stuck)
 
     async def hang_up(self, call_id: str) -> bool:
         """False if there is no such call."""
@@ -64,6 +69,8 @@ class Models:
         else:
             self.assistant = self.assistant or Assistant(self.config)
             self.metrics.watch(self.assistant)
+            self.capacity = Capacity.choose(self.config.server.max_calls, self.assistant.stage_limits)
+            log.info("Calls at once: %d, %s", self.capacity.calls, self.capacity.reason)
             self.tts = self.assistant.tts
 
     def close(self) -> None:
