@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from s2s import S2SError
-from s2s_pipelines.cli.options import with_config
+from s2s_pipelines.cli.options import ApiKeyEnv, key_to_send, with_config
 from s2s_pipelines.config import Config, load_config
 
 MAX_REQUESTS = 100_000
@@ -20,13 +20,7 @@ _SIZES = ("1.7B", "0.6B", "tiny")
 def tts(
     config: Config,
     url: Annotated[str | None, typer.Option(help="Measure the compatible server at this address.")] = None,
-    api_key_env: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="The environment variable that holds the key for --url. No key is sent without it.",
-        ),
-    ] = None,
+    api_key_env: ApiKeyEnv = None,
     serve: Annotated[bool, typer.Option("--serve", help="Start a server, and measure it over HTTP.")] = False,
     random: Annotated[
         str | None,
@@ -63,9 +57,7 @@ def tts(
     references = [tts_report.read_curve(path) for path in reference or ()]
     if url and (serve or random):
         raise S2SError("--url measures a server as it is, so it goes with neither --serve nor --random.")
-    key = os.environ.get(api_key_env) if api_key_env else None
-    if api_key_env and not key:
-        raise S2SError(f"--api-key-env names {api_key_env}, which is not set.")
+    key = key_to_send(api_key_env)
     if random not in (None, *_SIZES):
         raise S2SError(f"--random takes one of {', '.join(_SIZES)}, not {random!r}.")
     if (plot or references) and not (plot and plot.suffix.lower() in (".png", ".svg", ".pdf") and plan.loads):
