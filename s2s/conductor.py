@@ -359,7 +359,7 @@ class Conductor:
         if notice == "sounding":
             self._step("reply_sounding")
         elif notice == "drained":
-            self._end_reply("failed" if reply.failed else "completed")
+            self._end_reply(reply.outcome)
             asked = self._state.assent and not reply.failed and asks(reply.script.text, *self._assented)
             self._step("question_asked" if asked else "reply_over")
             self._prepare_llm()
@@ -376,7 +376,9 @@ class Conductor:
         assert reply
         seconds, text = reply.stop()
         self._spoken += seconds
-        completed = outcome == "completed"
+        completed = outcome in ("completed", "incomplete")
+        if reply.too_long:
+            self._conversation.forget_question()
         self._conversation.record(
             Entry(reply.id, Message("assistant", text), reply.script, seconds, completed)
         )
