@@ -82,6 +82,10 @@ class Job:
     def keep_alive(self) -> None:
         """Restart the stage's deadline: the work is getting on, though there is nothing to yield yet."""
 
+    def time_left(self) -> float:
+        """Seconds until the stage's deadline."""
+        return math.inf
+
     def sleep(self, seconds: float) -> None:
         """Sleep, but wake on a cancel."""
         self._cancelled.wait(seconds)
@@ -109,6 +113,10 @@ class Job:
                 log.exception("An on_cancel callback raised")
 
 
+def _process(handler: Handler[Any, Any], items: Iterator[Any], job: Job) -> Iterator[Any]:
+    return handler.process(items, job)
+
+
 @dataclass(frozen=True)
 class Link:
     """A handler's place in a chain. Messages that it does not take pass it by, in order."""
@@ -122,6 +130,8 @@ class Link:
     spares: Sequence["Link"] = ()  # they take over in turn when it fails
     resume: Resume = "start"
     stand_in: bool = False  # the call's settings were chosen for another handler
+    ceiling: float = math.inf  # like `deadline`, but `keep_alive` does not restart it
+    process: Callable[[Any, Iterator[Any], Job], Iterator[Any]] = _process  # how the handler is run
 
 
 class Run(Job):
@@ -137,12 +147,19 @@ class Run(Job):
         self.outputs = 0
         self.cancelled_at = math.inf
         self._on_end = on_end
-        self._busy_since = self._loading_at = time.monotonic()
+        self._busy_since = self._alive_at = self._loading_at = time.monotonic()
         self._reading = self._writing = self._over = False  # waiting for its neighbours is not its work
         self._turnstile = threading.Lock()  # a run that is over writes nothing more
 
     def keep_alive(self) -> None:
-        self._busy_since = time.monotonic()
+        self._alive_at = time.monotonic()
+
+    def time_left(self) -> float:
+        return self._due() - time.monotonic()
+
+    def _due(self) -> float:
+        began = max(self._busy_since, self._loading_at)
+        return min(max(began, self._alive_at) + self.link.deadline, began + self.link.ceiling)
 
     def cancel(self) -> None:
         self.cancelled_at = min(self.cancelled_at, time.monotonic())
@@ -155,7 +172,7 @@ class Run(Job):
                 if link.watch.jammed(link):
                     raise Failure("too many of its jobs have hung and never returned")
                 link.watch.add(self)
-            outputs = link.handler.process(self._read(items), self)
+            outputs = link.process(link.handler, self._read(items), self)
             try:
                 for output in outputs:
                     if not self._write(output, sink):
@@ -175,11 +192,10 @@ class Run(Job):
         """On the watch's thread."""
         if self._reading or self._writing or self.cancelled:
             return
-        if now - self._busy_since < LOADING and not self.link.handler.ready:
+        if now - max(self._busy_since, self._alive_at) < LOADING and not self.link.handler.ready:
             self._loading_at = now
         with self._turnstile:
-            late = now - max(self._busy_since, self._loading_at) > self.link.deadline
-            if not late or self._reading or self._writing or self._over:
+            if now <= self._due() or self._reading or self._writing or self._over:
                 return
             self._over = True
         detail = f"it gave nothing for {now - self._busy_since:.1f} s, past its `deadline`"

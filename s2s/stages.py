@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from s2s.answer import answer
 from s2s.apology import APOLOGY, RecordedApology
 from s2s.handler import Handler
 from s2s.job import Link
@@ -17,6 +18,7 @@ from s2s.watch import Watch
 
 LOCAL_DEADLINE = 30.0
 QUICK_DEADLINE = 3.5  # for a server or a VAD; an apology then sounds within 5 s of the user's last word
+_CEILING = 30.0  # seconds for which an LLM may reason before a word, or four deadlines if that is more
 _USUAL_TURN = 15.0  # seconds; for a longer one, an STT's deadline grows in proportion
 _APOLOGY_DEADLINE = 0.6  # for the TTS to begin it, since a lost network silences every remote stage
 
@@ -74,8 +76,12 @@ class Stages:
         return self._links("turn", [self.turn], object, only(Finished))
 
     def thinking(self) -> list[Link]:
-        links = self._links("before_llm", self.before_llm, Prompt, only(Prompt))
-        return links + self._links("llm", [self.llm], Prompt, part_of_reply)
+        def checked(link: Link) -> Link:
+            ceiling = max(_CEILING, 4 * link.deadline)
+            return replace(link, process=answer, ceiling=ceiling, spares=list(map(checked, link.spares)))
+
+        (llm,) = self._links("llm", [self.llm], Prompt, part_of_reply)
+        return [*self._links("before_llm", self.before_llm, Prompt, only(Prompt)), checked(llm)]
 
     def writing(self) -> list[Link]:
         links = self._links("after_llm", self.after_llm, Text, part_of_reply)

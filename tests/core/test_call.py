@@ -146,7 +146,7 @@ def test_a_failed_stt_is_reported_and_the_next_turn_works(caller):
 
 
 @pytest.mark.parametrize(
-    ("answer", "outcome", "heard"), [("", "completed", ""), ("Half of it!", "failed", "Half of it")]
+    ("answer", "outcome", "heard"), [("", "failed", ""), ("Half of it!", "failed", "Half of it")]
 )
 def test_an_empty_or_broken_reply_still_ends(caller, answer, outcome, heard):
     user = caller(answer=answer)
@@ -236,7 +236,7 @@ def test_a_tool_that_hangs_or_raises_still_has_a_result(caller):
     gate = threading.Event()
     for tools, result in [
         (light([], gate, 0.01), "no answer"),
-        ({"light": ServerTool(LIGHT, int)}, "invalid literal"),
+        ({"light": ServerTool(LIGHT, int)}, "the tool failed"),
     ]:
         user = caller(tools=tools)
         user.say("Hello there.")
