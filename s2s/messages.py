@@ -60,6 +60,7 @@ class ToolCall:
     name: str
     arguments: str  # JSON
     id: str = ""  # an LLM may leave it out: the call gives each its own
+    origin: Any = field(default=None, compare=False, repr=False)  # the LLM's own; it comes back in prompts
 
 
 @dataclass(frozen=True)

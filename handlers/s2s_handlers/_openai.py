@@ -1,6 +1,7 @@
 """Requests to an OpenAI-compatible server, which a cancel ends at any moment."""
 
 import asyncio
+import email.utils
 import functools
 import json
 import logging
@@ -10,7 +11,7 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import Annotated, Any, TypeVar
@@ -31,7 +32,10 @@ OPENAI = "https://api.openai.com/v1"
 MOST_BYTES = 64 << 20  # in one answer: 23 minutes of speech
 LONGEST_LOAD = 120.0  # seconds
 PROBE_SECONDS = 3.0  # between checks that an idle server is up, and for it to answer one
-_RETRY = 0.5
+_RETRY = 0.5  # seconds between requests to a server that is loading
+_BACK_OFF = 0.2  # seconds before the second try, unless the server names a time
+_TO_ANSWER = 1.0  # seconds that a second try must have left
+_MOST_EVENT_BYTES = 1 << 20
 _DOWN = (500, 502, 503, 504)
 _ADVICE = {
     401: "Check the api_key.",
@@ -44,12 +48,22 @@ _UNREACHABLE = "its server cannot be reached"
 class Refused(Failure):
     """The server answered with an error status."""
 
-    def __init__(self, url: str, status: int, body: bytes) -> None:
+    def __init__(self, url: str, status: int, body: bytes, retry_after: str = "") -> None:
         # Servers echo the request in their explanation, but not in a code such as `model_not_found`.
         code = re.search(rb'"(?:code|type)": ?"([a-z]{1,20}(?:_[a-z]{1,20}){1,5})"', body)
         self.status, self.code = status, code[1].decode() if code else ""
+        self.retry_after = _seconds_to_wait(retry_after)
         detail = f"{url} answered {status} {self.code}".strip() + f". {_ADVICE.get(status, '')}".rstrip()
         super().__init__(f"its server answered {status}", detail, explanation(body))
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    """The header holds seconds or a date."""
+    with suppress(ValueError):
+        return max(0.0, float(retry_after))
+    with suppress(ValueError, OverflowError):
+        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return _BACK_OFF
 
 
 class Busy(Refused, Overloaded):
@@ -98,7 +112,7 @@ def _require_key(base_url: str, api_key: str | None) -> None:
 
 class Server:
     def __init__(self, base_url: str, api_key: str | None, timeout: float) -> None:
-        import httpx
+        import httpx2
 
         _require_key(base_url, api_key)
         key = (api_key or "").strip()
@@ -107,8 +121,8 @@ class Server:
         if not (key.isascii() and key.isprintable()):
             raise S2SError("The api_key has a character that cannot be sent in a header.")
         try:
-            self._base, local = httpx.URL(base_url), is_loopback(base_url)
-        except (httpx.InvalidURL, ValueError):  # whose message may quote a password
+            self._base, local = httpx2.URL(base_url), is_loopback(base_url)
+        except (httpx2.InvalidURL, ValueError):  # whose message may quote a password
             raise S2SError("The base_url is not valid. In a password, write / ? # as %2F %3F %23.") from None
         self._timeout = timeout
         self._kept_waiting = 0  # requests that the server has told to wait for its model
@@ -116,12 +130,12 @@ class Server:
         self._probing: Future[None] | None = None
         self._loop = _event_loop()
         # Connections outlive the pause between turns, which saves each turn a TLS handshake.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
-        self._client = httpx.AsyncClient(
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
+        self._client = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(timeout, connect=min(timeout, 5)),
+            timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)),
             limits=limits,
-            transport=httpx.AsyncHTTPTransport(limits=limits) if local else None,  # so no HTTP_PROXY
+            transport=httpx2.AsyncHTTPTransport(limits=limits) if local else None,  # so no HTTP_PROXY
         )
 
     @property
@@ -146,10 +160,14 @@ class Server:
             log.warning("%s", error)
         return b""
 
-    def request(self, method: str, path: str, job: Job, **options: Any) -> "Body":
-        """Send it now. Its answer arrives in the background, whether or not it is being read."""
-        body = Body()
-        body.task = asyncio.run_coroutine_threadsafe(self._persist(method, path, options, body), self._loop)
+    def request(self, method: str, path: str, job: Job, *, events: bool = False, **options: Any) -> "Body":
+        """Send it now. Its answer arrives in the background, whether or not it is being read.
+
+        With `events`, each chunk of the answer is the data of one server-sent event.
+        """
+        body = Body(events)
+        sending = self._persist(method, path, options, body, job)
+        body.task = asyncio.run_coroutine_threadsafe(sending, self._loop)
         body.task.add_done_callback(lambda _: body.chunks.put(None))
         job.on_cancel(body.task.cancel)
         return body
@@ -172,7 +190,7 @@ class Server:
         return self._base.copy_with(path=posixpath.normpath(f"{self._base.path.rstrip('/')}/{path}"))
 
     async def _probe(self) -> None:
-        import httpx
+        import httpx2
 
         while not self._client.is_closed:
             if not self._up or time.monotonic() - self._answered_at >= PROBE_SECONDS:
@@ -181,34 +199,44 @@ class Server:
                         "GET", self._url("models"), timeout=PROBE_SECONDS
                     ) as answer:
                         self._up = answer.status_code not in _DOWN
-                except httpx.HTTPError:
+                except httpx2.HTTPError:
                     self._up = False
             await asyncio.sleep(PROBE_SECONDS)
 
-    async def _persist(self, method: str, path: str, options: dict[str, Any], body: "Body") -> None:
-        """Ask again while the server says that it is loading, as llama.cpp and s2s itself do."""
-        give_up, waiting = self._loop.time() + LONGEST_LOAD, False
+    async def _persist(self, method: str, path: str, options: dict[str, Any], body: "Body", job: Job) -> None:
+        """Ask again while the server says that it is loading, as llama.cpp and s2s itself do.
+
+        A server that is busy or fails gets one more try, if the job has the time.
+        """
+        give_up, waiting, retried = self._loop.time() + LONGEST_LOAD, False, False
         try:
             while True:
                 try:
                     return await self._receive(method, path, options, body)
                 except Refused as error:
-                    loading = error.status == 503 and "loading" in error.quote.lower()
-                    if not loading or method == "GET" or self._loop.time() > give_up:
+                    if method == "GET" or self._loop.time() > give_up:
                         raise
-                self._kept_waiting += not waiting
-                waiting = True
-                await asyncio.sleep(_RETRY)
+                    if error.status == 503 and "loading" in error.quote.lower():
+                        self._kept_waiting += not waiting
+                        waiting, pause = True, _RETRY
+                    else:
+                        passing = error.status == 429 or error.status >= 500
+                        in_time = error.retry_after + _TO_ANSWER <= min(job.time_left(), self._timeout)
+                        if retried or not (passing and in_time):
+                            raise
+                        retried, pause = True, error.retry_after
+                await asyncio.sleep(pause)
         finally:
             self._kept_waiting -= waiting
 
     async def _receive(self, method: str, path: str, options: dict[str, Any], body: "Body") -> None:
-        import httpx
+        import httpx2
 
         try:
             async with self._client.stream(method, self._url(path), **options) as response:
-                body.kind, size, complaint = response.headers.get("content-type", ""), 0, b""
-                async for chunk in response.aiter_bytes():
+                body.headers, size, complaint = response.headers, 0, b""
+                chunks = _events(response) if body.events and response.is_success else response.aiter_bytes()
+                async for chunk in chunks:
                     if (size := size + len(chunk)) > MOST_BYTES:
                         raise self.fault(path, f"sent more than {MOST_BYTES >> 20} MiB.")
                     if response.is_success:
@@ -216,29 +244,42 @@ class Server:
                         body.chunks.put(chunk)
                     elif len(complaint := complaint + chunk) > 1 << 16:
                         break
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             self._up, cause = False, str(error) or "connecting timed out."
             raise self.fault(path, f"cannot be reached: {cause}", kind=_UNREACHABLE) from None
-        except httpx.TimeoutException:
+        except httpx2.TimeoutException:
             seconds = options.get("timeout", self._timeout)
             raise self.fault(
                 path, f"timed out: it was silent for {seconds:g} s.", kind="it timed out"
             ) from None
-        except httpx.HTTPError as error:
+        except httpx2.SSEError:
+            raise self.fault(path, f"sent an event of more than {_MOST_EVENT_BYTES >> 20} MiB.") from None
+        except httpx2.HTTPError as error:
             what = f"broke off: {type(error).__name__}."
             raise self.fault(path, what, str(error), "its server broke off") from None
         if not response.is_success:
             status = response.status_code
-            raise (Busy if status == 429 else Refused)(self._address(path), status, complaint)
+            retry_after = response.headers.get("retry-after", "")
+            raise (Busy if status == 429 else Refused)(self._address(path), status, complaint, retry_after)
+
+
+async def _events(response: Any) -> AsyncIterator[bytes]:
+    import httpx2
+
+    response.headers["content-type"] = "text/event-stream"  # the parser insists, and some servers omit it
+    async for event in httpx2.EventSource(response, _MOST_EVENT_BYTES):
+        if data := event.data.strip():
+            yield data.encode()
 
 
 class Body:
     """An answer's bytes. They end early and quietly on a cancel, and raise `Failure` on a failure."""
 
     task: Any
-    kind = ""  # the content type, known once there is a chunk
+    headers: Mapping[str, str]  # known once there is a chunk
 
-    def __init__(self) -> None:
+    def __init__(self, events: bool) -> None:
+        self.events = events
         self.chunks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 
     def __iter__(self) -> Iterator[bytes]:

@@ -22,7 +22,8 @@ class Remote(BaseHTTPRequestHandler):
                 {"data": [{"id": "m", "owned_by": "library" if self.server.kind == "ollama" else "x"}]}
             )
         elif self.path == "/api/ps":
-            self.answer({"models": [{"name": "m:latest"}] if self.server.loaded.is_set() else []})
+            model = {"name": "m:latest", "size": 10, "size_vram": self.server.on_gpu}
+            self.answer({"models": [model] if self.server.loaded.is_set() else []})
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
@@ -48,9 +49,9 @@ class Remote(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def served(kind):
+def served(kind, on_gpu=10):
     with ThreadingHTTPServer(("127.0.0.1", 0), Remote) as server:
-        server.kind, server.loaded = kind, threading.Event()
+        server.kind, server.loaded, server.on_gpu = kind, threading.Event(), on_gpu
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"llm.base_url=http://127.0.0.1:{server.server_port}/v1"
         try:
@@ -66,6 +67,17 @@ def test_the_default_deadlines_leave_time_to_apologise_within_five_seconds():
         (link,) = assistant._stages.thinking()
         (apology,) = assistant._stages.apologising(assistant.rules.apology, "llm")
     assert link.deadline + apology.deadline < 4.2  # which leaves 0.8 s for the stages before
+
+
+@pytest.mark.parametrize(("on_gpu", "deadline"), [(0, 30), (7, 30), (10, 3.5)])
+def test_ollama_gets_a_local_models_deadline_unless_its_model_is_on_a_gpu(on_gpu, deadline, monkeypatch):
+    monkeypatch.setattr("s2s_handlers.llm._ollama._TRUSTED", 0)
+    with served("ollama", on_gpu) as (assistant, loaded):
+        assert assistant._stages.thinking()[0].deadline == 30  # it is not known yet
+        loaded.set()
+        until(lambda: assistant.ready)
+        assert list(assistant.chat("Hello")) == ["Here."]
+        assert assistant._stages.thinking()[0].deadline == deadline
 
 
 def test_a_silent_server_is_given_up_on_and_the_next_turn_works(monkeypatch):

@@ -6,7 +6,9 @@ import pytest
 from s2s import Audio, Text
 from s2s.audio import resample
 from s2s_handlers.tts.piper import PiperTTS
+from tests.core.rig import caller  # noqa: F401
 from tests.handlers.rig import joined, run
+from tests.handlers.scripted import server  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -2,19 +2,11 @@
 
 import json
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from s2s import (
-    Audio,
-    Failure,
     Job,
     Message,
     Overloaded,
@@ -23,78 +15,19 @@ from s2s import (
     Text,
     Tool,
     ToolCall,
-    TooLong,
     Transcript,
     Usage,
     logs,
 )
 from s2s.audio import to_pcm16
-from s2s_handlers.llm.openai import OpenAILLM, events, listed_context
+from s2s_handlers.llm.openai import OpenAILLM, listed_context
 from s2s_handlers.stt.openai import OpenAISTT
 from s2s_handlers.tts.openai import OpenAITTS
 from tests.handlers.rig import conversation, joined, run
+from tests.handlers.scripted import DONE, DROP, INPUTS, KEY, SOUND, STALL, delta, ending
 
-KEY, STALL, DROP, DONE = "sk-very-secret", object(), object(), b"data: [DONE]\n\n"
-CUT_SHORT = b'data: {"choices": [{"finish_reason": "length"}]}\n\n'
-SOUND = Audio(np.linspace(-0.5, 0.5, 800, dtype=np.float32), 16_000)
-INPUTS = {OpenAILLM: conversation("Hi"), OpenAISTT: SOUND, OpenAITTS: Text("Hi")}
+CUT_SHORT = ending("length")
 each_handler = pytest.mark.parametrize("handler", INPUTS)
-
-
-class Scripted(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        self.send_response(404 if self.headers["Authorization"] == f"Bearer {KEY}" else 401)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def do_POST(self):
-        server = self.server
-        server.requests.append((self.path, self.rfile.read(int(self.headers["Content-Length"]))))
-        server.clients.add((self.client_address, self.headers["Authorization"]))
-        if server.status:
-            self.send_response(server.status)
-            self.send_header("Transfer-Encoding", "chunked")
-            self.end_headers()
-        for chunk in [*server.chunks, b""]:
-            if chunk is STALL:
-                server.stalled.set()
-                with suppress(ConnectionError):
-                    self.rfile.read(1)
-                server.hung_up.set()
-            if chunk in (STALL, DROP):
-                self.close_connection = True
-                return
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server():
-    server, made = ThreadingHTTPServer(("127.0.0.1", 0), Scripted), []
-    server.requests, server.clients, server.url = [], set(), f"http://127.0.0.1:{server.server_port}/v1"
-    server.stalled, server.hung_up = threading.Event(), threading.Event()
-
-    def serve(handler, *chunks, status=200, api_key=KEY, **options):
-        server.status, server.chunks = status, chunks
-        made.append(handler("name", f"{server.url}/", api_key, **options))
-        return made[-1]
-
-    server.serve = serve
-    threading.Thread(target=server.serve_forever, args=[0.002], daemon=True).start()
-    yield server
-    for handler in made:
-        handler.close()
-    server.shutdown()
-    server.server_close()
-
-
-def delta(**fields):
-    return f"data: {json.dumps({'choices': [{'delta': fields}]}, ensure_ascii=False)}\n\n".encode()
 
 
 def test_chat_streams_the_words_and_not_the_reasoning(server):
@@ -126,7 +59,7 @@ def test_chat_gathers_streamed_tool_calls(server, indexes):
     ]
     llm = server.serve(OpenAILLM, delta(content="Hm."), *chunks, fragment(second, "b", name="now"), DONE)
     calls = ToolCall("add", '{"x": 1}', "a"), ToolCall("now", "{}", "b")
-    said = Message("assistant", "", calls[:1]), Message("tool", "2", call_id="a")
+    said = Message("user", "Add."), Message("assistant", "", calls[:1]), Message("tool", "2", call_id="a")
     prompt = Prompt(said, (Tool("add", "Adds.", {"type": "object"}), Tool("now", "The time.", {})))
     assert run(llm, prompt) == [Text("Hm."), *calls]
     run(llm, prompt, tool_choice="add")
@@ -134,18 +67,12 @@ def test_chat_gathers_streamed_tool_calls(server, indexes):
     assert len(free["tools"]) == 2 and "tool_choice" not in free
     add = {"name": "add", "description": "Adds.", "parameters": {"type": "object"}}
     assert (named["tools"], named["tool_choice"]) == ([{"type": "function", "function": add}], "required")
-    call = {"id": "a", "type": "function", "function": {"name": "add", "arguments": '{"x": 1}'}}
-    assert named["messages"] == [
+    call_id = named["messages"][-1]["tool_call_id"]
+    call = {"id": call_id, "type": "function", "function": {"name": "add", "arguments": '{"x": 1}'}}
+    assert named["messages"][1:] == [
         {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "tool", "content": "2", "tool_call_id": "a"},
+        {"role": "tool", "content": "2", "tool_call_id": call_id},
     ]
-
-
-@given(st.sets(st.integers(0, 60)))
-def test_events_do_not_depend_on_where_chunks_break(cuts):
-    stream = ": ping\r\n\r\nevent: x\r\ndata: é\r\ndata:b\r\n\r\ndata: 你\n\ndata: end".encode()
-    chunks = [stream[a:b] for a, b in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True)]
-    assert [data.decode() for data in events(chunks)] == ["é\nb", "你", "end"]
 
 
 def test_transcription_uploads_a_wav(server):
@@ -242,14 +169,6 @@ def test_the_context_comes_from_the_config_or_the_servers_list(server):
     assert server.serve(OpenAILLM, context=4096, max_tokens=96).context_tokens == 4000
     listing = b'{"data": [{"id": "a", "max_model_len": 1000}, {"id": "b", "context_length": 2000}]}'
     assert [listed_context(listing, model) for model in "abc"] == [1000, 2000, None]
-
-
-def test_an_overflow_is_the_questions_fault_only_if_it_is_most_of_the_prompt(server):
-    llm = server.serve(OpenAILLM, b'{"error": {"code": "context_length_exceeded"}}', status=400)
-    with pytest.raises(TooLong):
-        run(llm, conversation("Why? " * 100))
-    with pytest.raises(Failure, match="400 context_length_exceeded"):
-        run(llm, conversation("Why? " * 100, "Because.", "Oh."))
 
 
 def test_a_server_that_is_down_is_a_warning_at_start_and_an_error_in_use(caplog):

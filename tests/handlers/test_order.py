@@ -73,6 +73,13 @@ def test_arguments_that_are_no_json_object_are_resent_as_an_empty_one(arguments)
     assert message_fields(message, parse_arguments=True)["tool_calls"][0]["function"]["arguments"] == {}
 
 
+def test_a_call_and_its_result_share_an_id_of_nine_letters_or_digits():
+    sent = [message_fields(message) for message in messages(["tool", "tool"])]
+    ids = [message["tool_calls"][0]["id"] for message in sent[::2]]
+    assert ids == [message["tool_call_id"] for message in sent[1::2]] and ids[0] != ids[1]
+    assert all(re.fullmatch("[a-zA-Z0-9]{9}", call_id) for call_id in ids)
+
+
 def parameters(schema):
     return tool_fields(Tool("name", "", schema))["function"]["parameters"]
 

@@ -19,6 +19,7 @@ class Ollama:
         self._model = model
         self._seen_until = 0.0
         self.loading = False
+        self.on_gpu = False  # the whole model is known to be
 
     def wake(self, job: Job) -> None:
         """Begin to load the model, unless it is in memory."""
@@ -26,9 +27,12 @@ class Ollama:
             return
         with suppress(S2SError, ValueError, TypeError, KeyError, AttributeError):  # the reply will tell
             running = json.loads(b"".join(self._server.request("GET", "../api/ps", job, timeout=1)))
-            names = {model["name"].lower() for model in running["models"]}
+            names = (self._model.lower(), f"{self._model.lower()}:latest")
+            found = next((model for model in running["models"] if model["name"].lower() in names), None)
             self._seen_until = time.monotonic() + _TRUSTED
-            if not names & {self._model.lower(), f"{self._model.lower()}:latest"}:
+            if found:
+                self.on_gpu = found["size_vram"] >= found["size"]
+            else:
                 log.info("Ollama is loading %s", self._model)
                 self.loading = True
                 # With no prompt it only loads. The job is its own, as a hang-up would abort the load.

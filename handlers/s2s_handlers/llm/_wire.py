@@ -1,5 +1,6 @@
 """Messages and tools in OpenAI's shape, which chat templates expect too."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +22,7 @@ def message_fields(message: Message, *, parse_arguments: bool = False) -> dict[s
     """A server takes a call's arguments as a string of JSON, and a template as an object."""
     fields: dict[str, Any] = {"role": message.role, "content": message.text}
     if message.call_id:
-        fields["tool_call_id"] = message.call_id
+        fields["tool_call_id"] = _short_id(message.call_id)
     if message.tool_calls:
         fields["tool_calls"] = [_call_fields(call, parse_arguments) for call in message.tool_calls]
     return fields
@@ -38,7 +39,12 @@ def _call_fields(call: ToolCall, parse_arguments: bool) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         text, parsed = "{}", {}
     function = {"name": call.name, "arguments": parsed if parse_arguments else text}
-    return {"id": call.id, "type": "function", "function": function}
+    return {"id": _short_id(call.id), "type": "function", "function": function}
+
+
+def _short_id(call_id: str) -> str:
+    """Mistral takes only ids of nine letters or digits, and the others take any."""
+    return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:9]
 
 
 def inline_references(schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
-"""Speech from an OpenAI-compatible server, as 24 kHz PCM."""
+"""Speech from an OpenAI-compatible server, as raw 16-bit PCM."""
 
+import re
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Annotated, Any
@@ -12,7 +14,10 @@ from s2s_handlers._openai import OPENAI, BaseUrl, Body, RemoteHandler, Seconds, 
 from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 
 PATH = "audio/speech"
-RATE = 24_000
+RATE = 24_000  # OpenAI's
+_RATES = range(8000, 96_001)
+_LEAST_SECONDS = 0.02  # in a chunk, so that a trickle of bytes does not count as progress
+_SLOWEST_SERVER = 20  # seconds of waiting for each second of speech
 
 
 class OpenAITTS(RemoteHandler[Text, Text | Audio]):
@@ -26,7 +31,9 @@ class OpenAITTS(RemoteHandler[Text, Text | Audio]):
         instructions: str | None = None,
         timeout: Seconds = 30,
         extra_body: dict[str, Any] | None = None,
+        sample_rate: Annotated[int, Field(ge=_RATES[0], le=_RATES[-1])] | None = None,
     ) -> None:
+        self._rate, self._timeout = sample_rate, timeout
         self._fixed = {"model": model, "voice": voice, "speed": speed, "instructions": instructions}
         self._fixed |= extra_body or {}
         self._server = Server(base_url, api_key, timeout)
@@ -48,20 +55,35 @@ class OpenAITTS(RemoteHandler[Text, Text | Audio]):
                     yield from self._audio(body, job)
 
     def _audio(self, body: Body, job: Job) -> Iterator[Audio]:
-        rest, started = b"", False
+        held, rate = b"", 0
+        patience, since = self._timeout, time.monotonic()
         for chunk in body:
-            rest += chunk
-            if not started and len(rest) < 4:
-                continue
-            # Played as samples, another format would be a burst of loud noise.
-            if not started and (body.kind.startswith(_NOT_PCM) or rest.startswith(_CONTAINERS)):
-                raise self._server.fault(PATH, f"sent {body.kind or 'a file'}, not raw PCM.")
-            whole, started = len(rest) // 2 * 2, True
-            if whole:
-                yield Audio(from_pcm16(rest[:whole]), RATE)
-            rest = rest[whole:]
-        if not started and not job.cancelled:
+            held += chunk
+            patience -= time.monotonic() - since
+            if patience < 0:
+                raise self._server.fault(PATH, "sent its audio too slowly.", kind="it timed out")
+            if not rate and len(held) >= 4:
+                rate = self._rate_of(body, held)
+            if rate and (count := len(held) // 2) >= _LEAST_SECONDS * rate:
+                yield Audio(from_pcm16(held[: count * 2]), rate)
+                held = held[count * 2 :]
+                patience = min(patience + _SLOWEST_SERVER * count / rate, self._timeout)
+            since = time.monotonic()
+        if not rate and not job.cancelled:
             raise self._server.fault(PATH, "sent no audio.")
+        if rate and (count := len(held) // 2):
+            yield Audio(from_pcm16(held[: count * 2]), rate)
+
+    def _rate_of(self, body: Body, start: bytes) -> int:
+        kind = body.headers.get("content-type", "")
+        if kind.startswith(_NOT_PCM) or start.startswith(_CONTAINERS):  # it would be a burst of loud noise
+            raise self._server.fault(PATH, f"sent {kind or 'a file'}, not raw PCM.")
+        stated = re.search(r'rate="?(\d+)', kind, re.IGNORECASE)
+        named = body.headers.get("x-sample-rate") or body.headers.get("x-audio-sample-rate")
+        rate = str(self._rate or (stated[1] if stated else named) or RATE)
+        if not re.fullmatch("[0-9]{4,5}", rate) or int(rate) not in _RATES:
+            raise self._server.fault(PATH, "gave a sample rate that cannot be right. Set sample_rate.")
+        return int(rate)
 
 
 _NOT_PCM = ("text/", "application/json", "audio/mpeg", "audio/mp3", "audio/aac")
