@@ -66,6 +66,10 @@ def _seconds_to_wait(retry_after: str) -> float:
     return _BACK_OFF
 
 
+class _Unanswered(Failure):
+    """The connection closed before any answer, as when the server ends an idle one just as it is reused."""
+
+
 class Busy(Refused, Overloaded):
     """A 429."""
 
@@ -213,6 +217,10 @@ class Server:
             while True:
                 try:
                     return await self._receive(method, path, options, body)
+                except _Unanswered:
+                    if retried:
+                        raise
+                    retried, pause = True, 0.0
                 except Refused as error:
                     if method == "GET" or self._loop.time() > give_up:
                         raise
@@ -232,6 +240,7 @@ class Server:
     async def _receive(self, method: str, path: str, options: dict[str, Any], body: "Body") -> None:
         import httpx2
 
+        response = None
         try:
             async with self._client.stream(method, self._url(path), **options) as response:
                 body.headers, size, complaint = response.headers, 0, b""
@@ -255,8 +264,9 @@ class Server:
         except httpx2.SSEError:
             raise self.fault(path, f"sent an event of more than {_MOST_EVENT_BYTES >> 20} MiB.") from None
         except httpx2.HTTPError as error:
-            what = f"broke off: {type(error).__name__}."
-            raise self.fault(path, what, str(error), "its server broke off") from None
+            detail = f"{self._address(path)} broke off: {type(error).__name__}."
+            failure = _Unanswered if response is None else Failure
+            raise failure("its server broke off", detail, str(error)) from None
         if not response.is_success:
             status = response.status_code
             retry_after = response.headers.get("retry-after", "")

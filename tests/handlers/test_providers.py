@@ -13,7 +13,7 @@ from s2s_handlers._openai import Refused
 from s2s_handlers.llm.openai import OpenAILLM
 from s2s_handlers.tts.openai import OpenAITTS
 from tests.handlers.rig import conversation, joined, run
-from tests.handlers.scripted import DONE, INPUTS, Answer, delta, ending
+from tests.handlers.scripted import DONE, DROP, INPUTS, Answer, delta, ending
 
 HELLO = [delta(content="Hello."), DONE]
 SIGNATURE = {"google": {"thought_signature": "c2lnbmVk"}}
@@ -122,12 +122,12 @@ def test_a_stream_with_no_line_break_is_given_up_on(server):
 def test_a_busy_or_failing_server_gets_one_more_try(server, handler):
     good = {OpenAILLM: HELLO, OpenAITTS: [bytes(100)]}.get(handler, [b'{"text": "Hi"}'])
     busy, broken = (Answer(status=status, headers={"Retry-After": "0"}) for status in (429, 502))
-    for first in (busy, broken):
+    for first in (busy, broken, Answer(DROP, status=None)):
         assert run(server.serve(handler, *good, first=[first]), INPUTS[handler])
     for first in ([busy, broken], [Answer(status=400)]):
         with pytest.raises(Refused):
             run(server.serve(handler, *good, first=first), INPUTS[handler])
-    assert len(server.requests) == 2 + 2 + 2 + 1
+    assert len(server.requests) == 3 * 2 + 2 + 1
 
 
 def test_retry_after_is_obeyed_if_it_fits_the_deadline(server, caller):
@@ -168,11 +168,8 @@ def test_a_large_result_is_cut_before_any_turn_is_left_out(server):
 
 
 def test_a_context_that_an_error_states_sizes_the_history_from_then_on(server, caller):
-    user = caller(
-        llm=(
-            llm := server.serve(OpenAILLM, *HELLO, first=[overflow("maximum context length is 1000 tokens")])
-        )
-    )
+    llm = server.serve(OpenAILLM, *HELLO, first=[overflow("The maximum context length is 1000 tokens.")])
+    user = caller(llm=llm)
     user.call.configure(Settings(speak=False))
     for _ in range(6):
         user.call.add("user", "word " * 100)

@@ -56,10 +56,10 @@ class OpenAITTS(RemoteHandler[Text, Text | Audio]):
 
     def _audio(self, body: Body, job: Job) -> Iterator[Audio]:
         held, rate = b"", 0
-        patience, since = self._timeout, time.monotonic()
+        patience, since = self._timeout, 0.0  # from the first byte, since the server may be loading
         for chunk in body:
             held += chunk
-            patience -= time.monotonic() - since
+            patience -= time.monotonic() - since if since else 0
             if patience < 0:
                 raise self._server.fault(PATH, "sent its audio too slowly.", kind="it timed out")
             if not rate and len(held) >= 4:
