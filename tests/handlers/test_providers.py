@@ -85,6 +85,15 @@ def test_a_call_sends_back_the_signature_and_the_reasoning_with_the_results(serv
     ]
 
 
+def test_a_server_that_refuses_words_beside_a_call_gets_the_call_alone_from_then_on(server):
+    refusal = Answer(b"Assistant message cannot have both content and tool calls.", status=400)
+    llm = server.serve(OpenAILLM, *HELLO, first=[refusal])
+    calling = Message("assistant", "One moment.", (ToolCall("add", "{}", "a"),))
+    for _ in range(2):
+        assert run(llm, Prompt((Message("user", "Hi"), calling, Message("tool", "2", call_id="a"))))
+    assert [messages[1]["content"] for messages in sent(server)] == ["One moment.", "", ""]
+
+
 def test_another_model_is_not_sent_those_fields(server):
     chunks = delta(reasoning_content="Hm."), fragment("add", "{}", id="a", extra_content=SIGNATURE), DONE
     (call,) = run(server.serve(OpenAILLM, *chunks), conversation("Hi"))

@@ -14,6 +14,7 @@ from pydantic import Field
 from s2s import Failure, Job, Prompt, SettingError, Settings, Text, ToolCall, TooLong, Usage
 from s2s_handlers._openai import OPENAI, BaseUrl, Refused, RemoteHandler, Seconds, Server, explanation
 from s2s_handlers.llm._ollama import Ollama
+from s2s_handlers.llm._order import in_order
 from s2s_handlers.llm._request import mostly_question, offered_tools, request_messages, shortened
 from s2s_handlers.llm._stream import Completion
 
@@ -30,6 +31,7 @@ _CONTEXT_EXCEEDED = re.compile(
     re.IGNORECASE,
 )
 _STATED_CONTEXT = re.compile(r"(?:maximum context length is |available context size \()(\d{3,8}) tokens")
+_WORDS_OR_CALLS = re.compile("both content and tool.calls|either content or tool_calls, but not both")
 _NO_TOOLS = "The chat template of this server's model has no place for tools. Serve a model that has."
 
 
@@ -48,6 +50,7 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
         self._fixed = {"model": model, "temperature": temperature, "stream_options": {"include_usage": True}}
         self._extra = extra_body or {}
         self._max_tokens = max_tokens
+        self._takes_words_with_calls = True  # older Mistral models do not, which only their refusal tells
         # OpenAI's newer models refuse the old name, and many other servers know no other.
         renamed = re.match(r"https://[^/]*\bopenai\.(azure\.)?com\b", base_url)
         self._limit_key = "max_completion_tokens" if renamed else "max_tokens"
@@ -86,11 +89,17 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
             self.check(replace(job.settings, tools=prompt.tools))
             self.prepare(prompt, job)
             while True:
+                if not (with_words := self._takes_words_with_calls):
+                    bare = (replace(m, text="") if m.tool_calls else m for m in in_order(prompt.messages))
+                    prompt = replace(prompt, messages=tuple(bare))
                 try:
                     yield from self._reply(prompt, job)
                     break
                 except Refused as error:  # which comes before any word
-                    prompt = self._shorter(prompt, error)
+                    if with_words and _WORDS_OR_CALLS.search(error.quote):
+                        self._takes_words_with_calls = False
+                    else:
+                        prompt = self._shorter(prompt, error)
                     job.keep_alive()
 
     def _set_context(self, context: int) -> None:
