@@ -65,6 +65,17 @@ class Playout:
             self._script.break_off()
             self._shown = min(self._shown, len(self._script.text))
 
+    def take_back(self) -> None:
+        """Drop what has not played, and forget all the words so far. The writer will begin again."""
+        with self._changed:
+            if not self._over:
+                self._chunks.clear()
+                self._buffered = self._shown = 0
+                self._dry = bool(self._played)  # the wait that follows is no underrun
+                self._script.pieces.clear()
+                self._script.seconds = self.position
+                self._changed.notify_all()
+
     def finish(self) -> None:
         """The writer has no more."""
         with self._changed:

@@ -9,11 +9,14 @@ from typing import Any
 from s2s.apology import APOLOGY, TOO_LONG
 from s2s.errors import StageError, TooLong
 from s2s.events import Delays, Outcome
-from s2s.job import Chain, Job
+from s2s.job import Chain, Job, Link
 from s2s.messages import Prompt, Settings, Text, ToolCall, Usage
 from s2s.playout import Notice, Playout, Speaker
 from s2s.script import Script
 from s2s.stages import Stages
+from s2s.text import Retraction
+
+_SLOW_STAGES = ("after_llm", "tts")
 
 
 def new_id(prefix: str) -> str:
@@ -53,6 +56,7 @@ class Reply:
         self._stages = stages
         self._apology = apology if settings.speak else None
         self._notify = notify
+        self._retracting = False  # a Retraction is on its way through the chain
         self._moments: dict[str, float] = {"started": time.monotonic()}
         self._first_output: dict[str, float] = {}
         self._cue = cue or Cue(self._moments["started"], self._moments["started"])
@@ -60,13 +64,15 @@ class Reply:
 
     def start(self, source: Prompt | Text, on_recovery: Callable[[StageError], None]) -> None:
         stages = self._stages
-        links = (stages.thinking() if isinstance(source, Prompt) else []) + stages.writing()
-        links += stages.speaking(self.settings.speed) if self.settings.speak else []
+        from_llm = isinstance(source, Prompt)
+        links = stages.thinking() + stages.writing(self._retract) if from_llm else stages.quoting()
+        links += stages.speaking(self.settings.speed, from_llm=from_llm) if self.settings.speak else []
+        links = [self._skipping_retracted(link) if link.stage in _SLOW_STAGES else link for link in links]
         chain = Chain(self._job, links, [source], self._receive, self._end, on_recovery)
         self._first_output = chain.first_output
 
     def apologise(self, failed_stage: str) -> None:
-        self.failed = True
+        self.failed, self._retracting = True, False
         self.playout.break_off(whole=failed_stage not in ("tts", "after_tts"))
         if not self._apology:
             return self.playout.finish()
@@ -107,12 +113,32 @@ class Reply:
         self._moments.setdefault(notice, time.monotonic())
         self._notify(self, notice)
 
+    def _retract(self) -> None:
+        """What the LLM wrote so far was reasoning. None of it plays on, and the history gets none."""
+        if not self.failed:
+            self._retracting = True
+            self.playout.take_back()
+
+    def _skipping_retracted(self, link: Link) -> Link:
+        """The link spends no time on what is queued ahead of a Retraction."""
+        caught_up = False
+
+        def takes(item: Any) -> bool:
+            nonlocal caught_up
+            caught_up = caught_up or isinstance(item, Retraction)
+            return link.takes(item) and (caught_up or not self._retracting)
+
+        return replace(link, takes=takes)
+
     def _receive(self, item: Any) -> None:
-        if isinstance(item, Usage):
+        if isinstance(item, Retraction):
+            self._retracting = False
+            self.playout.take_back()  # a write may have been waiting for room
+        elif isinstance(item, Usage):
             self.usage = item
         elif isinstance(item, ToolCall):
             self.tool_calls.append(item)
-        else:
+        elif not self._retracting:
             self.playout.write(item)
 
     def _end(self, error: StageError | None) -> None:

@@ -12,7 +12,7 @@ from s2s.messages import Audio, Finished, Prompt, Settings, Speech, Text, Transc
 from s2s.outputs import only, part_of_reply
 from s2s.replay import Resume
 from s2s.tempo import Tempo
-from s2s.text import Clauses, Speakable
+from s2s.text import AnswerClauses, Clauses, Speakable
 from s2s.tools import ServerTool
 from s2s.watch import Watch
 
@@ -83,14 +83,19 @@ class Stages:
         (llm,) = self._links("llm", [self.llm], Prompt, part_of_reply)
         return [*self._links("before_llm", self.before_llm, Prompt, only(Prompt)), checked(llm)]
 
-    def writing(self) -> list[Link]:
+    def writing(self, on_retraction: Callable[[], object]) -> list[Link]:
         links = self._links("after_llm", self.after_llm, Text, part_of_reply)
-        return [Link("clauses", Clauses(), _is_text), *links]
+        return [Link("clauses", AnswerClauses(on_retraction), _is_text), *links]
 
-    def speaking(self, speed: float = 1.0) -> list[Link]:
+    def quoting(self) -> list[Link]:
+        """In place of `writing`, for words that are to be said as they are."""
+        return [Link("clauses", Clauses(), _is_text)]
+
+    def speaking(self, speed: float = 1.0, *, from_llm: bool = False) -> list[Link]:
         (tts,) = self._links("tts", [self.tts], Text, part_of_reply, "clause")
+        speakable = Speakable(self.pronounce, voice_languages=self.tts.languages, from_llm=from_llm)
         return [
-            Link("speakable", Speakable(self.pronounce), _is_text),
+            Link("speakable", speakable, _is_text),
             replace(tts, takes=lambda item: _is_text(item) and bool(item.text)),
             *self._links("after_tts", self.after_tts, Audio, part_of_reply),
             *self._links("tempo", [Tempo()] if speed != 1 else [], Audio, part_of_reply),

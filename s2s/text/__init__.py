@@ -1,15 +1,19 @@
 """Text on its way to being spoken, and what short utterances mean."""
 
 from s2s.text.asides import is_backchannel, is_echo, is_wordless
-from s2s.text.clauses import Clauses, split_sentences
+from s2s.text.clauses import AnswerClauses, Clauses
 from s2s.text.documents import Sentence, read_document
 from s2s.text.encoding import decode_text
-from s2s.text.languages import load_rules, spoken_language
-from s2s.text.speakable import Speakable, speakable
+from s2s.text.languages import spoken_language
+from s2s.text.reasoning import ReasoningFilter, Retraction
+from s2s.text.speakable import Speakable, load_rules, speakable
 from s2s.text.wake import addressed
 
 __all__ = [
+    "AnswerClauses",
     "Clauses",
+    "ReasoningFilter",
+    "Retraction",
     "Sentence",
     "Speakable",
     "addressed",
@@ -20,6 +24,5 @@ __all__ = [
     "load_rules",
     "read_document",
     "speakable",
-    "split_sentences",
     "spoken_language",
 ]

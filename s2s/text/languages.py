@@ -1,8 +1,27 @@
 """Which language's rules make a text fit to speak."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 
-from babel import Locale
+from babel import localedata
+
+UNKNOWN = "und"
+_SCRIPTS = {
+    "ja": "[\u3040-\u30ff]",
+    "ko": "[\uac00-\ud7af]",
+    "zh": "[\u4e00-\u9fff]",
+    UNKNOWN: "[\u0370-\u1cff]",  # Cyrillic, Arabic and others that many languages share
+}
+_COMMON_WORDS = {
+    "en": "the and is are of to it that for you was with on at in a i no me an am as do",
+    "de": "der die das und ist sind nicht ein eine es sie ich mit für von im um bis den auf uhr kostet",
+    "es": "el los las y es son una que de en por para con del la un al está cuesta",
+    "fr": "le les et est sont une que de en pour avec du des la un il à au vous je coûte",
+    "it": "il gli e è sono una che di per con del della la un non alle costa",
+    "pt": "o os e é são uma que de em para com da um não às custa",
+}
+_WORDS_BY_LANGUAGE = {language: set(words.split()) for language, words in _COMMON_WORDS.items()}
 
 
 def spoken_language(languages: Sequence[str], wanted: str | None) -> str | None:
@@ -12,6 +31,18 @@ def spoken_language(languages: Sequence[str], wanted: str | None) -> str | None:
     return wanted
 
 
-def load_rules() -> None:
-    """Read the English locale data now, so that the first sentence does not wait for it."""
-    Locale("en").currencies  # noqa: B018
+def language_of(text: str, named: str | None) -> str:
+    """The named language, or else the one that the script or commonest words suggest, or else English."""
+    if named:
+        return _known_code(named)
+    for language, letters in _SCRIPTS.items():
+        if len(re.findall(letters, text)) > len(re.findall("[a-zA-Z]+", text)):
+            return language
+    words = re.findall(r"(?<![\w.'’])[^\W\d]{2,}|à|è|é", text.lower())
+    return max(_WORDS_BY_LANGUAGE, key=lambda code: sum(word in _WORDS_BY_LANGUAGE[code] for word in words))
+
+
+@lru_cache(maxsize=256)
+def _known_code(tag: str) -> str:
+    code = re.split("[-_]", tag.lower())[0]
+    return code if re.fullmatch("[a-z]{2,3}", code) and localedata.exists(code) else UNKNOWN

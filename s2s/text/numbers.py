@@ -1,67 +1,89 @@
-"""Writes out the English number forms that speech engines misread. Plain numbers are left to them."""
+"""Finds the numbers in a text, and writes out the forms that speech engines misread."""
 
 import re
+from functools import cache
 
-_MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
-_CURRENCIES = {"$": ("dollar", "cent"), "€": ("euro", "cent"), "£": ("pound", "penny")}
-_UNITS = {
-    "°C": "degree Celsius",
-    "°F": "degree Fahrenheit",
-    "km/h": "kilometer per hour",
-    "mph": "mile per hour",
-    "kWh": "kilowatt-hour",
-    "km": "kilometer",
-    "cm": "centimeter",
-    "mm": "millimeter",
-    "kg": "kilogram",
-    "mg": "milligram",
-    "ml": "milliliter",
-    "lbs": "pound",
-    "lb": "pound",
-    "oz": "ounce",
-    "ft": "foot",
-    "GB": "gigabyte",
-    "MB": "megabyte",
-    "ms": "millisecond",
-}
-_NUMBER = r"\d+(?:,\d{3})*"
-_MONEY = re.compile(rf"([$€£])({_NUMBER})(?:\.(\d+))?( (?:thousand|million|billion|trillion))?")
-_MEASURE = re.compile(rf"\b({_NUMBER}(?:\.\d+)?) ?({'|'.join(_UNITS)})\b")
-_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)\b")
-_PHONE = re.compile(
-    r"(?<![\w.,-])(?:\+?\d{1,3}[ -])?(?:\(\d{3}\) ?|\d{3}-)\d{3}-\d{4}\b"
-    r"|\b\d{3}-\d{3}[1-9]\b"  # but "500-1000" is a range
-    r"|(?<![\w.,])0\d{3,}\b"  # a code, since no amount begins with a zero
+from s2s.text import amounts, codes, dates
+from s2s.text.amounts import CURRENCY, FRACTION_SIGNS, UNIT
+from s2s.text.languages import UNKNOWN
+from s2s.text.number_rules import LETTER, Found, Rule, Say
+from s2s.text.number_words import NumberWords
+from s2s.text.units import UNITS
+
+_START = re.compile(
+    rf"(?<!{LETTER})(?<!\d)(?<!\d[.,/])(?:\d|(?:{CURRENCY}) ?\d|[-−+(*#.]\d|[-−][$€£]|[*#]#\d)"
+    rf"|[{FRACTION_SIGNS}]|(?<=\dT)\d"
 )
+_PLAIN = re.compile(r"\d+(?:[.,]\d+)*|.")
+_JOINT = re.compile(rf" ?([-–—‑−+*×x·/÷:]) ?(?=\(?(?:{CURRENCY})?[\d{FRACTION_SIGNS}])")
+_PER = re.compile(rf"/(?:{UNIT}|(?={LETTER}))")
+_OPERATORS = {"+": "+", "−": "-", "*": "×", "×": "×", "·": "×", "÷": "÷"}
+_IN_EQUATIONS = {"-": "-", "–": "-", "x": "×", "/": "÷", ":": "÷"}
+_EQUATION = re.compile(r"[\d\s.,()+*/:×÷x·^²−–-]*=")
+_LIST_LABEL = r"(?:step|option|day|week|item|level|chapter|part|schritt|paso|étape) \d+"
+
+_Compiled = list[tuple[re.Pattern[str], Say]]
 
 
-def write_out_english(text: str) -> str:
-    text = _DATE.sub(lambda m: f"{_MONTHS[int(m[2]) - 1]} {_ordinal(int(m[3]))}, {_year(m[1])}", text)
-    text = _PHONE.sub(lambda m: ", ".join(" ".join(group) for group in re.findall(r"\d+", m[0])), text)
-    text = _MEASURE.sub(lambda m: _count(m[1], _UNITS[m[2]]), text)
-    return _MONEY.sub(_money, text)
+def write_out_numbers(text: str, language: str, before: str = "") -> str:
+    """`before` is the text that came just before this, which may show what kind of number follows."""
+    if language == UNKNOWN:
+        return text
+    words, rules = _rules(language)
+    text, position, parts = before + text, len(before), []
+    while start := _START.search(text, position):
+        parts.append(text[position : start.start()])
+        said, position = _say_number(text, start.start(), words, rules)
+        parts.append(said)
+        if words.book.signs and any(map(str.isalnum, said)):
+            said, position = _say_joint(text, position, words)
+            parts.append(said)
+    return "".join([*parts, text[position:]])
 
 
-def _ordinal(day: int) -> str:
-    return f"{day}{'th' if 10 < day < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10, 'th')}"
+@cache
+def _rules(language: str) -> tuple[NumberWords, _Compiled]:
+    words = NumberWords(language)
+    rules: list[Rule] = [*dates.rules(words), *amounts.rules(words), *codes.rules(words)]
+    if words.book.signs:
+        rules.append((r"(?<![^\s(=])[-−]", lambda _: f"{words.book.signs['-']} "))
+        rules.append((r"(?<!\S)\.(?=\d)", lambda _: f"0{words.point}"))
+    return words, [(re.compile(pattern), say) for pattern, say in rules]
 
 
-def _year(digits: str) -> str:
-    """In two halves, as people say it, where an engine would say "two thousand and twenty-six"."""
-    return digits if "0" in (digits[0], digits[2]) else f"{digits[:2]} {digits[2:]}"
+def _say_number(text: str, start: int, words: NumberWords, rules: _Compiled) -> tuple[str, int]:
+    """By the first rule that fits. Returns the words, and where the number ends."""
+    for pattern, say in rules:
+        if (match := pattern.match(text, start)) and (said := say(Found(match, words))):
+            return said, match.end()
+    plain = _PLAIN.match(text, start)
+    assert plain
+    return plain[0], plain.end()
 
 
-def _count(number: str, unit: str) -> str:
-    noun, *rest = unit.split()
-    if number != "1":
-        noun = {"foot": "feet", "penny": "pence"}.get(noun, f"{noun}s")
-    return " ".join([number, noun, *rest])
+def _say_joint(text: str, start: int, words: NumberWords) -> tuple[str, int]:
+    """The sign that joins a number to the next, or to a unit."""
+    signs = words.book.signs
+    if (match := _JOINT.match(text, start)) and (sign := _meaning(Found(match, words))):
+        return f" {signs[sign]} ", match.end()
+    if match := _PER.match(text, start):
+        unit = words.unit_name(UNITS[match["unit"]], 1) if match["unit"] else ""
+        return f" {signs['per']} {unit}", match.end()
+    return "", start
 
 
-def _money(match: re.Match[str]) -> str:
-    symbol, whole, fraction, scale = match.groups("")
-    unit, coin = _CURRENCIES[symbol]
-    if scale or len(fraction) not in (0, 2):
-        return _count(whole + (f".{fraction}" if fraction else "") + scale, unit)
-    parts = [(whole, unit), (str(int(fraction or 0)), coin)]
-    return " and ".join(_count(*part) for part in parts if part[0] != "0") or _count("0", unit)
+def _meaning(joint: Found) -> str | None:
+    sign, spaced = joint[1], len(joint[0]) > 1
+    if sign in _IN_EQUATIONS and _EQUATION.match(joint.after) and joint[0] != ": ":
+        return _IN_EQUATIONS[sign]
+    if sign in _OPERATORS:
+        return _OPERATORS[sign]
+    if sign == "x":
+        return None if joint.previous_word == "0" else "by"  # but "0x10" is hexadecimal
+    if sign == ":":
+        return None if spaced or joint.previous_word.count(".") > 1 else ":"  # but an address has a port
+    if sign == "/":
+        return "÷" if spaced else None
+    if sign == "—" or joint[0] == " -" or (spaced and re.search(f"{_LIST_LABEL}$", joint.before, re.I)):
+        return None
+    return "to"

@@ -1,64 +1,98 @@
-"""Turns what an LLM wrote into what a person would read aloud."""
+"""The one step that turns written text into what a person would read aloud."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from s2s.handler import Handler
 from s2s.job import Job
 from s2s.messages import Text
-from s2s.text.clauses import FENCE
-from s2s.text.numbers import write_out_english
+from s2s.text.abbreviations import write_out_abbreviations
+from s2s.text.languages import language_of, spoken_language
+from s2s.text.markup import FENCE, tidy, without_asides, without_markup
+from s2s.text.number_rules import CONTEXT
+from s2s.text.numbers import write_out_numbers
+from s2s.text.phrasebooks import phrasebook
+from s2s.text.pronunciations import pronunciations
+from s2s.text.signs import without_latex, write_out_addresses, write_out_signs
 
-_ACTIONS = "laugh|chuckl|giggl|sigh|smil|grin|wink|nod|shrug|paus|cough|whisper|gasp|clears|lean|wav"
-_RULES = [
-    (re.compile(pattern, re.MULTILINE | re.IGNORECASE), replacement)
-    for pattern, replacement in [
-        (r"[\x00-\x08\x0e-\x1b\x7f]", ""),  # a NUL would end the text for a TTS written in C
-        (r"!\[[^]]*]\([^)]*\)", ""),  # an image
-        (r"\[([^]]*)]\([^)]*\)", r"\1"),  # a link
-        (r"<?\b(?:https?://|www\.)[^\s<>\u3000-\uffef]*[^\s<>.,;:!?)\u3000-\uffef]>?", ""),
-        (rf"(?<![\w*])[*(\[](?:{_ACTIONS})(?:e?s|ing)?\b[^*)\]\n]{{0,30}}[*)\]]", ""),  # a stage direction
-        (r"</?[a-z][a-z0-9]*\s*/?>|\[\^?\d+]|\(\s*\)", " "),  # a tag, a footnote, what a URL left
-        (r"^[ \t]*(?:[-*_=|:][ \t]*){3,}$", ""),  # a rule, also under a table's head
-        (r"^[ \t]*(?:#{1,6}(?=\s|$)|>+|[-*+•](?=\s))(?: \[[ x]])?", ""),  # a heading, quote or bullet
-        (r"^[ \t]*\||\|[ \t]*$", ""),
-        (r"[ \t]*\|", ","),
-        (r"(?<=\d) ?\* ?(?=\d)", " × "),
-        (r"[*`]|~~|(?<![^\W_])_+|_+(?![^\W_])", ""),
-        (r"[\U0001f000-\U0001faff\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\ufe0f\u200d\u20e3]", ""),  # emoji
-        (r"(?<=\w)[ \t]*\n\s*(?=\S)", ". "),  # the pause that a line break stood for
-        (r"\s+", " "),
-        (r" (?=[.,](?: |$))", ""),
-    ]
-]
+_REMEMBERED = 300  # characters of earlier text, enough to tell its language
 
 
-def speakable(text: str, language: str | None = None, pronounce: Mapping[str, str] = {}) -> str:
-    """The words alone: no Markdown, code blocks, URLs, emoji or stage directions."""
-    if text.lstrip().startswith(FENCE):
-        return ""
-    for pattern, replacement in _RULES:
-        text = pattern.sub(replacement, text)
-    for word, sound in pronounce.items():
-        text = re.sub(rf"(?<!\w){re.escape(word)}(?!\w)", sound.replace("\\", " "), text)
-    if not any(char.isalnum() for char in text):
-        return ""
-    return (write_out_english(text) if language in (None, "en") else text).strip()
+def speakable(
+    text: str,
+    language: str | None = None,
+    pronounce: Mapping[str, str] = {},
+    *,
+    before: str = "",
+    from_llm: bool = False,
+) -> str:
+    """Every word, with numbers, abbreviations and signs written out, and no markup.
+
+    `before` is the text that this continues. Only text `from_llm` loses its stage directions.
+    """
+    language = language_of(before + text, language)
+    signs = phrasebook(language).signs
+    context = re.sub("[*_`]", "", tidy(before[-CONTEXT:])).replace("\n", " ")
+    text = pronunciations(pronounce).apply(tidy(text if before else f"\n{text}"))
+    if from_llm:
+        text = without_asides(text)
+    text = re.sub(r"\[\^(\w+)]:", rf"{signs.get('footnote', '')} \1:", text)
+    text = tidy(write_out_addresses(without_markup(without_latex(text)), signs))
+    text = re.sub(r"(?<=\w)\n(?=\S)", ". ", text).replace("\n", " ")  # the pause that a line break stood for
+    text = write_out_abbreviations(text, language, context)
+    text = write_out_signs(write_out_numbers(text, language, context), signs)
+    text = re.sub(r"(?<= )[*#]+(?= )|\*|\( ?\)", " ", text)  # the rest of markup that began in another piece
+    text = re.sub(r" (?=[.,)](?: |$))", "", tidy(text)).strip()
+    return text if any(map(str.isalnum, text)) else ""
+
+
+def load_rules(language: str | None = None) -> None:
+    """Load and compile a language's rules now, so that the first sentence does not wait for them."""
+    speakable("Dr. Lee paid $1 for 2 kg on 2026-03-21, at 6:00.", language)
 
 
 class Speakable(Handler[Text, Text]):
-    def __init__(self, pronounce: Mapping[str, str] = {}, language: str | None = None) -> None:
+    """`speakable` for a stream of pieces. Each keeps its written form, for the transcript and the history."""
+
+    def __init__(
+        self,
+        pronounce: Mapping[str, str] = {},
+        language: str | None = None,
+        *,
+        voice_languages: Sequence[str] = (),
+        from_llm: bool = False,
+    ) -> None:
         self._pronounce = pronounce
         self._language = language
+        self._voice_languages = voice_languages
+        self._from_llm = from_llm
 
     def process(self, items: Iterator[Text], job: Job) -> Iterator[Text]:
-        previous = ""
+        language = spoken_language(self._voice_languages, self._language or job.settings.language)
+        before, in_code = "", False
+        for written in self._pieces(items):
+            text = written
+            if self._from_llm:  # its code is shown, but not read out
+                parts = written.split(FENCE)
+                text = " ".join(parts[in_code::2])
+                in_code ^= len(parts) % 2 == 0
+            spoken = speakable(text, language, self._pronounce, before=before, from_llm=self._from_llm)
+            before = (before + written)[-_REMEMBERED:]
+            space = " " if spoken and job.settings.live_text and written[0].isspace() else ""
+            yield Text(space + spoken, written)
+
+    def _pieces(self, items: Iterator[Text]) -> Iterator[str]:
+        """A name of several words in `pronounce` is kept in one piece."""
+        names, held, previous = pronunciations(self._pronounce), "", ""
         for item in items:
             written = item.text
             # An inserted handler may have stripped the piece.
             if previous and written and not written[0].isspace() and max(previous, written[0]) < "\u3000":
                 written = f" {written}"
             previous = written[-1:] or previous
-            spoken = speakable(written, self._language or job.settings.language, self._pronounce)
-            space = " " if spoken and job.settings.live_text and written[0].isspace() else ""
-            yield Text(space + spoken, written)
+            held += written
+            if len(held) > _REMEMBERED or not names.may_continue(held):
+                yield held
+                held = ""
+        if held:
+            yield held

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s2s import Job, S2SError, Settings, Text
-from s2s.text import Clauses, Speakable, decode_text, is_backchannel, is_echo, is_wordless, split_sentences
+from s2s.text import AnswerClauses, Clauses, Speakable, decode_text, is_backchannel, is_echo, is_wordless
 
 
 def pieces(tokens, **settings):
     job = Job(Settings(**settings))
-    return list(Speakable().process(Clauses().process(map(Text, tokens), job), job))
+    return list(Speakable(from_llm=True).process(AnswerClauses().process(map(Text, tokens), job), job))
 
 
 def spoken(text, **settings):
@@ -39,7 +39,7 @@ def spoken(text, **settings):
     ],
 )
 def test_where_pieces_end(text, expected):
-    assert spoken(text) == expected
+    assert [piece.written.strip() for piece in pieces([text])] == expected
 
 
 @pytest.mark.parametrize(
@@ -49,29 +49,16 @@ def test_where_pieces_end(text, expected):
         ("# Plan\n- one\n- two\n", "Plan one. two"),
         ("Steps:\n1. Boil water.\n2. Add tea.", "Steps: 1. Boil water. 2. Add tea."),
         ("See [the docs, part two](https://a.example/b.html) now.", "See the docs, part two now."),
-        ("Go to https://a.example/x?y=1. Then wait.", "Go to. Then wait."),
         ("Run this:\n```sh\nrm a. B\n```\nDone.", "Run this: Done."),
         ("<think>Hmm. Let me see.</think>\n\nFour.", "Four."),
         ("<think>It never ends. ", ""),
         ("*laughs softly* That is *really* fun (sighs).", "That is really fun."),
         ("| a | b |\n|---|---|\n| 1 | x |", "a, b 1, x"),
-        ("Use `my_name` for 2 * 3.", "Use my_name for 2 × 3."),
-        ("It costs $3.50 or $1.", "It costs 3 dollars and 50 cents or 1 dollar."),
-        ("Call 555-010-0123.", "Call 5 5 5, 0 1 0, 0 1 2 3."),
-        (
-            "On 2026-03-21 it was 21°C at 1 km/h.",
-            "On March 21st, 20 26 it was 21 degrees Celsius at 1 kilometer per hour.",
-        ),
-        ("Since 2005-01-02.", "Since January 2nd, 2005."),
-        ("From 500-1000 people used 0.0005.", "From 500-1000 people used 0.0005."),
+        ("Use `my_name` for 2 * 3.", "Use my_name for 2 times 3."),
     ],
 )
 def test_only_the_words_are_spoken(text, expected):
     assert " ".join(spoken(text)) == expected
-
-
-def test_english_forms_stay_out_of_other_languages():
-    assert spoken("Il fait 21°C.", language="fr") == ["Il fait 21°C."]
 
 
 @pytest.mark.parametrize("text", ["word " * 400, "字" * 1000, "x" * 3000, "[" + "open " * 400])
@@ -81,7 +68,8 @@ def test_text_without_marks_is_split_all_the_same(text):
 
 def test_the_first_piece_leaves_as_soon_as_the_next_token_shows_that_it_ended():
     tokens = iter(map(Text, ["Good", " morning", ".", " How", " are", " you"]))
-    assert next(Clauses().process(tokens, Job())) == Text("Good morning.")
+    clauses = AnswerClauses().process(tokens, Job())
+    assert next(Speakable(from_llm=True).process(clauses, Job())).text == "Good morning."
     assert next(tokens) == Text(" are")
 
 
@@ -89,8 +77,7 @@ def test_a_live_tts_gets_words_that_join_up():
     assert spoken("Well, see [the map](http://a.example) *now*.", live_text=True) == [
         "Well,",
         " see",
-        " the map",
-        " now.",
+        " the map now.",
     ]
 
 
@@ -111,7 +98,9 @@ parts = st.sampled_from(
 )
 
 
-@given(st.lists(parts | st.sampled_from(["<think>", "</think>"])).map("".join), st.data(), st.booleans())
+@given(
+    st.lists(parts | st.just("<think>x</think>") | st.just("<think>")).map("".join), st.data(), st.booleans()
+)
 def test_pieces_do_not_depend_on_where_tokens_break(text, data, live):
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))))
     tokens = [text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True)]
@@ -121,15 +110,6 @@ def test_pieces_do_not_depend_on_where_tokens_break(text, data, live):
 @given(st.lists(parts | st.text(max_size=5), max_size=60).map("".join))
 def test_the_pieces_are_the_whole_text(text):
     assert "".join(piece.text for piece in Clauses().process(iter([Text(text)]), Job())) == text.strip()
-
-
-def test_a_sentence_stays_whole_through_commas_and_wrapped_lines():
-    text = "Hi. Well, it is a long\nsentence, and it stays whole.\n\nChapter Two\n\nAnother one follows."
-    assert split_sentences(text) == [
-        "Hi. Well, it is a long sentence, and it stays whole.",
-        "Chapter Two",
-        "Another one follows.",
-    ]
 
 
 @pytest.mark.parametrize(

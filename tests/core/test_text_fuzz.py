@@ -7,7 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from s2s import Job, Settings, Text
-from s2s.text import Clauses, Speakable, addressed, is_backchannel, is_echo, split_sentences
+from s2s.text import Clauses, Speakable, addressed, is_backchannel, is_echo
+from s2s.text.clauses import split_sentences
 
 PIECES = [
     *" \n\t\r.,;:!?…—*_`~#>|-+[]()<>\"'$€£°/\\。，！」",
@@ -57,6 +58,24 @@ PIECES = [
         "\x00",
         "\x1c",
     ),
+    *(
+        "0",
+        "1",
+        "12",
+        "2026",
+        "3/4",
+        "6:00",
+        " PM",
+        "%",
+        "=",
+        "^",
+        "#",
+        "IV",
+        "Chapter ",
+        "May ",
+        " Mio. ",
+        "e",
+    ),
     *("\ud83d", "hey Jarvis", "x" * 150, "9" * 30),
 ]
 texts = st.lists(st.sampled_from(PIECES) | st.characters(), max_size=40).map("".join)
@@ -74,15 +93,13 @@ def test_pieces_keep_every_word_wherever_the_tokens_break(text, size, live):
     kept = text.encode(errors="ignore").decode()
     assert pieces([text[start : start + size] for start in range(0, len(text), size)], live) == whole
     assert all(piece.strip() for piece in whole)
-    if "<think>" not in kept:
-        assert "".join(whole) == kept.strip()
-    if "```" not in kept:
-        assert all(len(piece.strip()) <= 730 for piece in whole)
+    assert "".join(whole) == kept.strip()
+    assert all(len(piece.strip()) <= 730 for piece in whole)
 
 
 @fuzz
 @example("\x00one \ud83d two", None)
-@given(texts, st.sampled_from([None, "de"]))
+@given(texts, st.sampled_from([None, "en", "de", "es", "fr", "zh", "ar"]))
 def test_what_is_spoken_is_plain_text_that_any_tts_can_encode(text, language):
     job = Job(Settings(language=language))
     for piece in Speakable().process(Clauses().process(iter([Text(text)]), job), job):
@@ -94,7 +111,6 @@ def test_what_is_spoken_is_plain_text_that_any_tts_can_encode(text, language):
 @fuzz
 @given(texts)
 def test_sentences_keep_every_word_and_any_transcript_can_be_judged(text):
-    if "<think>" not in text:
-        assert "".join("".join(split_sentences(text)).split()) == "".join(text.split())
+    assert "".join("".join(split_sentences(text)).split()) == "".join(text.split())
     assert {is_backchannel(text), is_echo(text, text)} <= {True, False}
     assert len(addressed(text, ["hey Jarvis", "你好"]) or "") <= len(text)

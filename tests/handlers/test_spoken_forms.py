@@ -24,6 +24,11 @@ def whisper():
         ("Please call 555-010-0123 today.", r"5\W*5\W*5\W*0\W*1\W*0\W*0\W*1\W*2\W*3"),
         ("Your code is 0077 today.", r"0\W*0\W*7\W*7"),
         ("We leave on 2026-03-21.", r"March 21(st)?,? 2,?026"),
+        ("The house sold for £2.3M last year.", r"£2\.3 million|2\.3 million pounds"),
+        ("We meet at 11:07 or at 6:00 AM.", r"11\W?07.* 6 ?[Aa]\.?[Mm]"),
+        ("It takes 3-4 days.", r"(3|three)( to |-)(4|four) days"),
+        ("Add 3/4 cup of milk.", r"(3/4|(3|three)\Wquarters?) cup"),
+        ("See www.example.com for details.", r"example\.com"),
         ("It is 21°C outside.", r"21 degrees Celsius"),
     ],
 )

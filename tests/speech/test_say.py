@@ -80,7 +80,7 @@ def run(tmp_path, monkeypatch):
 
 def test_a_sentence_is_one_piece(run):
     first, second = "Well, Dr. Lee, it costs 3.5 times as much, and that is all.", "Is that too much?"
-    assert run(f"{first} {second}") == (None, [len(first), len(second)])
+    assert run(f"{first} {second}") == (None, [len(first.replace("Dr.", "Doctor")), len(second)])
     assert run(second, "--voice", "double") == (None, [2 * len(second)])
 
 
