@@ -49,8 +49,10 @@ def _admit(models: Models, client: HTTPConnection, changes: dict[str, Any] | Non
         raise Refusal("server_full", message)
     for name in {"call_id", "intent"} & query.keys():  # ignoring these would give the wrong kind of session
         raise Refusal("unknown_parameter", f"The query parameter {name} is not supported.", name)
-    for given in filter(None, (client.scope.get("s2s.session"), changes)):
-        setup = setup.updated(given)
+    if (granted := client.scope.get("s2s.session")) is not None:
+        setup = setup.for_secret(granted)
+    if changes:
+        setup = setup.updated(changes)
     session = Session(
         setup,
         peer,
@@ -119,7 +121,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     async def make_secret(request: Request) -> Response:
         try:
             asked = validate(SecretRequest, read_json(await request.body() or "{}"))
-            session = _setup(models).updated(asked.session).options.describe(new_id("sess"))
+            session = _setup(models).for_secret(asked.session).describe(new_id("sess"))
             value, expires_at = secrets.make(asked)
         except Refusal as error:
             return refusal(_STATUS.get(error.code, 400), error.code, str(error), error.param)
