@@ -28,8 +28,10 @@ def test_two_replicas(need):
     ("key", "text", "cause"),
     [
         ("", "{}", "Set S2S_API_KEY"),
-        ("key", "server: {https: true}", "server.https: Ray's proxy"),
-        ("key", "mqtt: {}", "mqtt: .* replicas=1"),
+        ("short", "{}", "under 16 characters"),
+        ("choose-a-long-secret", "{}", "an example"),
+        ("a-key-that-is-long-enough", "server: {https: true}", "server.https: Ray's proxy"),
+        ("a-key-that-is-long-enough", "mqtt: {}", "mqtt: .* replicas=1"),
     ],
 )
 def test_what_replicas_cannot_honour_is_refused_before_ray_starts(tmp_path, monkeypatch, key, text, cause):
