@@ -19,7 +19,7 @@ from s2s.text import Sentence
 from s2s.transports.speech import http as endpoint
 from s2s.transports.speech import synthesis
 from s2s.transports.speech.encoder_pool import EncoderPool
-from s2s.transports.speech.requests import pick_voice
+from s2s.transports.speech.requests import _report_ignored_instructions, pick_voice
 from tests.speech.rig import (
     PATH,
     ScriptedTTS,
@@ -203,9 +203,20 @@ def test_body_size_is_limited_with_or_without_a_length(http, tts):
 def test_a_handlers_refusal_names_the_field_as_sent(sdk, http, tts):
     tts.refuses = {"style", "max_frames"}
     with pytest.raises(openai.BadRequestError) as refused:
-        sdk.audio.speech.create(model="tts-1", voice="alloy", input="Hi.", instructions="Shout.")
-    assert refused.value.param == "instructions"
-    assert http.post(PATH, json=ask(max_new_tokens=5)).json()["error"]["param"] == "max_new_tokens"
+        sdk.audio.speech.create(model="tts-1", voice="alloy", input="Hi.", extra_body={"instruct": "Shout."})
+    assert refused.value.param == "instruct"
+    asked = ask(max_new_tokens=5, instructions="Shout.")
+    assert http.post(PATH, json=asked).json()["error"]["param"] == "max_new_tokens"
+
+
+def test_instructions_that_the_tts_cannot_follow_are_ignored_with_one_log_line(sdk, tts, caplog):
+    tts.refuses = {"style"}
+    _report_ignored_instructions.cache_clear()
+    for _ in range(2):
+        options = {"instructions": "Shout.", "response_format": "pcm"}
+        assert sdk.audio.speech.create(model="tts-1", voice="alloy", input="Hi.", **options).content
+    assert [job.settings.style for job in tts.jobs] == [None, None]
+    assert caplog.text.count("are ignored") == 1 and "Shout" not in caplog.text
 
 
 @pytest.mark.parametrize("format", ["mp3", "wav", "flac"])

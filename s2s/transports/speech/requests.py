@@ -1,7 +1,10 @@
 """What clients send, and how it becomes `Settings`."""
 
+import functools
+import logging
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -11,6 +14,8 @@ from s2s.handler import Handler
 from s2s.messages import Settings
 from s2s.text import Sentence, read_document
 from s2s.transports.speech.encoding import Format
+
+log = logging.getLogger(__name__)
 
 MAX_INPUT_CHARS = 4096
 MAX_PIECE_CHARS = 300  # a longer utterance rushes, and may lose its last words
@@ -140,9 +145,16 @@ class Controls(Strict):
             live_text=live_text,
             tts_options={key: value for key, value in options.items() if value is not None},
         )
+        return self._agreed(settings, tts)
+
+    def _agreed(self, settings: Settings, tts: Handler[Any, Any]) -> Settings:
         try:
             tts.check(settings)
         except SettingError as error:
+            # OpenAI's Agents SDK sends `instructions` unasked, so they are only a hint.
+            if error.field == "style" and settings.style and self.instructions:
+                _report_ignored_instructions()
+                return self._agreed(replace(settings, style=None), tts)
             sent = (name for name in _SOURCES.get(error.field, ()) if name in self.model_fields_set)
             raise SettingError(next(sent, error.field), str(error)) from None
         return settings
@@ -200,6 +212,11 @@ def parse(model: type[Model], data: bytes | str) -> Model:
         field = str(problem["loc"][0])[:64] if problem["loc"] else "body"
         message = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
         raise SettingError(field, message.removeprefix("Value error, ")) from None
+
+
+@functools.cache  # once, and not for every request
+def _report_ignored_instructions() -> None:
+    log.warning("This TTS cannot follow instructions on how to speak, so those in requests are ignored.")
 
 
 def check_language(code: str | None, tts: Handler[Any, Any]) -> None:
