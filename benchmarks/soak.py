@@ -114,6 +114,8 @@ class Line:
                 if event["type"] == "error":
                     raise RuntimeError(event["error"]["message"])
                 if event["type"] == "response.done":
+                    if error := (event["response"]["status_details"] or {}).get("error"):
+                        raise RuntimeError(error["message"])
                     self.endings[event["response"]["status"]] += 1
                 if event["type"] == kind:
                     return

@@ -22,7 +22,6 @@ def refund() -> None:
 
 @pytest.fixture(scope="module")
 def shop():
-
     stages = [override for override in BRIEF if not override.startswith("llm.")]
     own = [f"llm.type={STAGES}:ParrotLLM", f"tools.functions={__name__}:refund"]
     with running(*stages, *own, "conversation.instructions=House rules", key=KEY) as server:

@@ -259,7 +259,6 @@ def audio_input(**fields):
             "131,072",
         ),
         ("session.update", {"session": {"tool_choice": {"type": "function", "name": "a"}}}, "tool_choice"),
-        ("session.update", {"session": {"parallel_tool_calls": False}}, "parallel_tool_calls"),
         ("session.update", {"session": {"prompt": {"id": "a"}}}, "session.prompt"),
         ("session.update", {"session": {"instructions": "a" * 40_000}}, "32768"),
         ("session.update", audio_input(format={"type": "audio/opus"}), "audio/opus"),
@@ -305,17 +304,20 @@ def test_messages_that_are_not_events(brief):
         assert said(ask(client, "Still there?")) == BRIEF_REPLY
 
 
-def test_a_failed_stage_is_reported_and_the_call_goes_on(serve):
-    with serve(f"llm.type={STAGES}:ParrotLLM", f"stt.type={STAGES}:BrokenSTT").dial() as client:
+@pytest.mark.parametrize("query", ["", "?events=s2s"])
+def test_a_failed_stage_fails_its_turn_and_is_an_error_only_for_our_own_clients(serve, query):
+    with serve(f"llm.type={STAGES}:ParrotLLM", f"stt.type={STAGES}:BrokenSTT").dial(query) as client:
         client.speak()
-        assert "it is deaf" in client.error()["message"]
+        if query:
+            assert client.error()["message"] == "stt failed: internal error"
         client.until("conversation.item.input_audio_transcription.failed")
         assert said(client.until("response.done")).startswith("Sorry")
         client.send("conversation.item.create", item=typed("fail"))
         client.send("response.create")
-        assert client.error()["type"] == "server_error"
+        if query:
+            assert client.error()["type"] == "server_error"
         failed = client.until("response.done")[-1]["response"]
-        assert "on strike" in failed["status_details"]["error"]["message"]
+        assert failed["status_details"]["error"]["message"] == "llm failed: internal error"
         assert ask(client, "Again")[-1]["response"]["status"] == "completed"
 
 

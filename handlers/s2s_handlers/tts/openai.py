@@ -36,6 +36,8 @@ class OpenAITTS(RemoteHandler[Text, Text | Audio]):
         self._rate, self._timeout = sample_rate, timeout
         self._fixed = {"model": model, "voice": voice, "speed": speed, "instructions": instructions}
         self._fixed |= extra_body or {}
+        if voice != "alloy" and base_url.rstrip("/") != OPENAI:
+            self.voices = (voice,)  # all that it is known to have, so OpenAI's names mean this one
         self._server = Server(base_url, api_key, timeout)
         self._server.greet()
 

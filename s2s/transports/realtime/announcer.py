@@ -72,14 +72,14 @@ class Announcer:
         self.has_spoken = False
         self._send = send
         self._has_audio_track = has_audio_track
-        self._own_events = own_events  # some clients raise on a type that is new to them
+        self.own_events = own_events  # some clients raise on a type that is new to them
         self._items = Items()
         self._conversation_id = new_id("conv")
         self._last_response_id = ""
         self._speech: str | None = None  # the turn whose start was announced
 
     def emit(self, kind: str, **fields: Any) -> None:
-        if self._own_events or not kind.startswith("s2s."):
+        if self.own_events or not kind.startswith("s2s."):
             self._send(encode(kind, **fields))
 
     # The user's turn

@@ -14,6 +14,9 @@ from s2s.transports.realtime.requests import Fields, Id, ToolName, Words, valida
 MAX_TOOLS = 128
 MAX_TOOLS_CHARS = 131_072  # of them all, as JSON
 
+# A hint that nothing here can use. Refusing it would cost the client the rest of its update.
+Ignored = Annotated[Any, Field(exclude=True)]
+
 _LONGEST_WAIT = {"low": 8.0, "medium": 4.0, "high": 2.0}
 _SWITCHES = {
     "turn_detection",
@@ -39,7 +42,7 @@ class Function(Fields):
     name: ToolName
     description: Words = ""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
-    strict: bool | None = Field(default=None, exclude=True)  # tolerated
+    strict: Ignored = None
 
 
 class Choice(Fields):
@@ -67,12 +70,15 @@ class SemanticVad(Fields):
 class Transcription(Fields):
     model: Id = "s2s"  # any name: the server's own STT answers
     language: Annotated[str, Field(pattern=r"^([a-zA-Z]{2,3}([-_]\w{2,8})?)?$")] | None = None
-    prompt: Literal[""] | None = None
+    prompt: Ignored = None
+    keywords: Ignored = None
+    languages: Ignored = None
+    delay: Ignored = None
 
 
 class Input(Fields):
     format: Format = Pcm()
-    noise_reduction: dict[str, Any] | None = Field(default=None, exclude=True)  # tolerated
+    noise_reduction: Ignored = None
     transcription: Transcription | None = None
     turn_detection: Annotated[ServerVad | SemanticVad, Field(discriminator="type")] | None = None
 
@@ -101,7 +107,8 @@ class ReplyOptions(Fields):
     output_modalities: list[Literal["audio", "text"]] = Field(["audio"], min_length=1, max_length=1)
     tools: list[Function] = Field(default_factory=list, max_length=MAX_TOOLS)
     tool_choice: Choice | Literal["auto", "none", "required"] = "auto"
-    parallel_tool_calls: Literal[True] = Field(default=True, exclude=True)
+    parallel_tool_calls: Ignored = None
+    reasoning: Ignored = None
     audio: ResponseAudio = ResponseAudio()
 
     @field_validator("tools")
@@ -151,8 +158,9 @@ class SessionOptions(ReplyOptions):
     type: Literal["realtime"] = "realtime"
     model: Id = "s2s"  # any name
     audio: SessionAudio = SessionAudio()
-    tracing: Any = Field(default=None, exclude=True)  # tolerated
-    truncation: Literal["auto"] = Field(default="auto", exclude=True)
+    include: Ignored = None
+    tracing: Ignored = None
+    truncation: Ignored = None
     # These two come back when a client edits what it was sent.
     id: Id | None = Field(default=None, exclude=True)
     object: Literal["realtime.session"] = "realtime.session"

@@ -319,6 +319,8 @@ class Session:
         if ours := fault.code == "stage_failed":
             self._failure = fault.message
             self.failed |= fault.stage in ("vad", "call")
+            if not (self.failed or self._out.own_events):
+                return  # the response or the transcription fails. Pipecat would stop reading at an `error`
         kind, _, event_id = (fault.request_id or "").partition(":")[2].partition(":")
         code = _FAULT_CODES.get(fault.code, fault.code)
         if kind == "conversation.item.retrieve":

@@ -104,9 +104,14 @@ class Setup:
             self._check_tools(options, root)
         settings = options.settings(base)
         try:
-            settings = replace(settings, voice=pick_voice(settings.voice, self.agent.tts) or base.voice)
+            settings = replace(settings, voice=self._own_voice(settings.voice) or base.voice)
             self.agent.check(settings)
         except SettingError as error:
             param = f"{root}.{_SETTING_PARAMS.get(error.field, error.field)}"
             raise Refusal("invalid_value", str(error), param) from None
         return settings
+
+    def _own_voice(self, name: str | None) -> str | None:
+        """Clients send one of OpenAI's names by default, so a stand-in must not replace `tts.voice`."""
+        voice = pick_voice(name, self.agent.tts)
+        return voice if name and voice and voice.lower() == name.lower() else None
