@@ -142,11 +142,20 @@ def test_a_failed_run_leaves_the_old_file_with_the_fragment_beside_it(run, tmp_p
     assert run("A second finished file.") == (None, [23])
 
 
-def test_text_is_made_fit_to_speak(run):
+def test_text_is_made_fit_to_speak_and_keeps_every_word(run):
     run(
         "Siobhan paid $8.25. Put <reasoning> in the prompt, then stop.", "--set", "pronounce.Siobhan=shiv-awn"
     )
     assert Counting.spoken[0] == "shiv-awn paid 8 dollars and 25 cents."
+    assert "reasoning" in Counting.spoken[1] and Counting.spoken[1].endswith("in the prompt, then stop.")
+
+
+def test_a_document_is_read_as_a_person_would(run):
+    run('# Chapter IV\n\nShe had **waited** for\n20 years[^1] (waves of doubt came), and said\n"at last".')
+    assert Counting.spoken == [
+        "Chapter 4",
+        'She had waited for 20 years (waves of doubt came), and said "at last".',
+    ]
 
 
 def test_a_paragraph_is_followed_by_a_pause(run):
