@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from s2s import Handler, S2SError, Transcript, apology
+from s2s import Handler, S2SError, Text, Transcript, apology
 from s2s.transports import devices, local
 from s2s_pipelines.cli.app import app
 from s2s_pipelines.cli.doctor_checkup import QUESTION
@@ -109,6 +109,39 @@ def test_a_failure_is_named_and_hides_no_other_part(examine, overrides, parts, c
 def test_stages_that_work_alone_but_not_in_a_call_fail(examine):
     status, report = examine(f"insert.before_llm=[{{type: '{__file__}:Broken'}}]")
     assert status == 1 and report.endswith("Not working: call.")
+
+
+class Picky(Handler):
+    """Like a server whose chat template takes no message of one role."""
+
+    def __init__(self, role: str):
+        self._role, self.calls_tools = role, role != "any tool"
+
+    def process(self, items, job):
+        for prompt in items:
+            if any(message.role == self._role for message in prompt.messages):
+                raise S2SError("Refused.")
+            yield Text(f"{QUESTION} Paris.")
+
+
+def unlock() -> str:
+    """Unlock the door."""
+    os._exit(1)  # the doctor must run no tool
+
+
+@pytest.mark.parametrize(
+    ("role", "verdict"),
+    [
+        ("assistant", "Not working: llm."),
+        ("tool", "Not working: tools."),
+        ("any tool", "The LLM cannot call tools"),
+        ("none", "ok tools the LLM was offered 1"),
+    ],
+)
+def test_it_tries_the_greeting_and_the_tools(examine, role, verdict):
+    picky = f"llm.type={__file__}:Picky", f"llm.role={role}", "stt.text=Hm"  # which spares it the call
+    _, report = examine(*picky, "conversation.greeting=Hello.", f"tools.functions={__file__}:unlock")
+    assert verdict in report.replace(", read-back", "")
 
 
 def test_a_missing_extra_gives_the_install_command(examine, monkeypatch):

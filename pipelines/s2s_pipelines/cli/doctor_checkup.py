@@ -22,6 +22,8 @@ from s2s import (
     Settings,
     Speech,
     Text,
+    Tool,
+    ToolCall,
     Transcript,
     apology,
     events,
@@ -34,6 +36,7 @@ from s2s_pipelines.cli.doctor_report import CheckFailed, Report, is_ours, stages
 from s2s_pipelines.config import Config
 from s2s_pipelines.config.schema import STAGES, Tools
 from s2s_pipelines.read_back import ENGLISH, LEAST_LIKENESS, SENTENCES
+from s2s_pipelines.tools import Toolbox
 
 T = TypeVar("T")
 
@@ -75,6 +78,7 @@ class Checkup:
         with ExitStack() as loaded:
             for name in STAGES:  # in the order of a real start, which decides how the memory is divided
                 self._check_stage(name, checks[name], loaded)
+            self._check_tools()
             self._check_together("read-back", self._read_back, ["stt", "tts"])
             self._check_together("call", self._call, [*STAGES, "read-back"])
 
@@ -112,6 +116,37 @@ class Checkup:
                 result = check()
                 self._report.row("warn" if result.doubtful else "ok", subject, result.detail)
 
+    def _check_tools(self) -> None:
+        """The LLM is offered them, and shown a made-up result. None is run."""
+        config = self._config
+        topics = config.mqtt.tools if config.mqtt else {}
+        if "llm" not in self._working or not (config.tools.functions or config.tools.mcp or topics):
+            return
+        tools: list[Tool] = []
+        with self._report.catching("tools", quote=False), closing(Toolbox(config.tools)) as toolbox:
+            tools += [tool.spec for tool in toolbox.tools.values()]
+            tools += [Tool(name, topic.description, {}) for name, topic in topics.items()]
+        if not tools:
+            return
+        with self._report.catching("tools", quote=is_ours(config.llm)):
+            if not (llm := self._working["llm"]).calls_tools:
+                raise CheckFailed("The LLM cannot call tools. Choose one that can, or remove the tools.")
+            call = ToolCall(tools[0].name, "{}", "doctor")
+            exchange = (
+                Message("assistant", "One moment.", (call,)),
+                Message("tool", "Paris.", call_id=call.id),
+            )
+            prompt = Prompt((*self._opening(), *exchange), tuple(tools))
+            if not [part for part in llm.process(iter([prompt]), Job()) if isinstance(part, Text | ToolCall)]:
+                raise CheckFailed("The LLM gave no answer after a tool's result.")
+            self._report.row("ok", "tools", f"the LLM was offered {len(tools)}, and went on after a result")
+
+    def _opening(self) -> tuple[Message, ...]:
+        """As a call begins, since some servers refuse a conversation that the assistant opens."""
+        talk = self._config.conversation
+        said = Message("system", talk.instructions or ""), Message("assistant", talk.greeting or "")
+        return (*(message for message in said if message.text), Message("user", QUESTION))
+
     def _detect(self, vad: Handler[Any, Any]) -> Result:
         frames = _run(vad, [self._recording], Speech).outputs
         share = np.mean([frame.probability >= self._config.conversation.vad_threshold for frame in frames])
@@ -134,9 +169,7 @@ class Checkup:
         return Result(detail, doubtful=not self._in_english)
 
     def _ask(self, llm: Handler[Any, Any]) -> Result:
-        instructions = self._config.conversation.instructions
-        system = [Message("system", instructions)] if instructions else []
-        run = _run(llm, [Prompt((*system, Message("user", QUESTION)))], Text)
+        run = _run(llm, [Prompt(self._opening())], Text)
         # The answer is not shown, since it may repeat the instructions.
         if not (words := re.findall(r"\w+", "".join(token.text for token in run.outputs).lower())):
             raise CheckFailed("It gave an empty answer.")
