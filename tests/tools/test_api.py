@@ -143,14 +143,12 @@ def example(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_first_example_uses_its_handler_its_tool_and_its_listener(example, tmp_path):
+def test_the_first_example_uses_its_handler_and_its_listener(example, tmp_path):
     write_audio(tmp_path / "in.wav", tone(0.2))
-    lines = example("assistant.py", tmp_path / "in.wav", heard="clock")
-    assert lines[0] == "clock" and re.fullmatch(r"\w+day, \d\d:\d\d", lines[-1])
     lines = example(
         "assistant.py", tmp_path / "in.wav", tmp_path / "out.wav", llm=FixedLLM("Sorry, no.", 0, 0)
     )
-    assert lines[-1] == "Well, no." and read_audio(tmp_path / "out.wav").samples.max() > 0.1
+    assert lines == ["tools", "Well, no."] and read_audio(tmp_path / "out.wav").samples.max() > 0.1
     program = (EXAMPLES / "assistant.py").read_text().split('"""\n', 1)[1].strip()
     assert program in (ROOT / "docs" / "python-api.md").read_text()
 
