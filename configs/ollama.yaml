@@ -3,4 +3,3 @@ llm:
   type: openai
   base_url: http://127.0.0.1:11434/v1
   model: llama3.2
-  deadline: 15  # seconds to the first token; the default of 3.5 is too few for a model on a CPU
