@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from s2s import logs
 from tests.jitter import PAUSES, Jitter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -21,6 +22,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if kind := config.getoption("jitter"):
         config.pluginmanager.register(Jitter(PAUSES[kind]))
+
+
+@pytest.fixture
+def own_log(monkeypatch):
+    """An assistant that another test left open would keep words out of this test's log."""
+    monkeypatch.setattr(logs, "_words_allowed", [])
 
 
 @pytest.fixture(scope="session")

@@ -138,6 +138,7 @@ def test_words_come_before_the_end_and_a_reader_that_leaves_hangs_up(server):
         (OpenAITTS, 200, [], "sent no audio"),
     ],
 )
+@pytest.mark.usefixtures("own_log")
 def test_errors_name_the_url_and_the_cause_and_never_the_key(server, handler, status, chunks, cause):
     with pytest.raises(Overloaded if status == 429 else S2SError) as error:
         run(server.serve(handler, *chunks, status=status), INPUTS[handler])

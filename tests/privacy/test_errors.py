@@ -16,6 +16,8 @@ from tests.fakes import fake_config, fake_overrides, tone
 from tests.privacy.rig import SECRET, WORD, back_end
 from tests.web.clients import ROOT, settings
 
+pytestmark = pytest.mark.usefixtures("own_log")
+
 
 class Raises(Handler):
     def __init__(self, error):
