@@ -65,7 +65,7 @@ def test_underruns_and_errors_are_counted(caplog):
         assert "s2s_delay_seconds_count total" not in scrape(server)
         server.models.tts.process = None
         client.send("response.create")
-        client.error()
+        client.until("response.done")
         wait_until(lambda: scrape(server).get("s2s_errors_total tts"))
         wait_until(lambda: any('error="tts failed' in line for line in turn_lines(caplog)))
 
