@@ -12,6 +12,7 @@ fast as the machine allows, and stand still while the STT works.
 import argparse
 import threading
 import time
+from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -69,9 +70,12 @@ def listen(vad, stt, samples):
     """The words of the turns that a call makes of the samples, and how many replies it begins."""
     microphone, seen = Microphone(stt), []
     stages = Stages(vad, TextTurn(), microphone, FixedLLM(delay_ms=0, token_ms=0), FixedTTS(delay_ms=0))
+    stages = replace(stages, deadlines={id(vad): 3600, id(microphone): 3600})  # a busy machine is no fault
     samples = from_pcm16(to_pcm16(np.pad(samples, (RATE // 2, 3 * RATE))))
     with Call(stages, seen.append, output_rate=RATE, settings=Settings(), rules=Rules()) as call:
         microphone.play(call, samples)
+    if faults := [event for event in seen if isinstance(event, events.Fault)]:
+        raise SystemExit(faults[0].message)
     text = " ".join(event.text for event in seen if isinstance(event, events.TurnCommitted))
     return words(text), sum(isinstance(event, events.ReplyStarted) for event in seen)
 

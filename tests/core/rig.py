@@ -34,6 +34,7 @@ WORDS = {
     0.7: "two.",
     0.8: "FAIL",
     0.9: "Hey Jarvis,",
+    1.0: "MUMBLE",
 }
 
 
@@ -46,7 +47,7 @@ class LevelSTT(Handler):
         text = " ".join(WORDS[peak] for peak in WORDS if np.isclose(peaks, peak).sum() > 3)
         if "FAIL" in text:
             raise S2SError("out of order")
-        yield Transcript(text, "fr")
+        yield Transcript(text, "fr", unreadable="MUMBLE" in text)
 
 
 class RecordingLLM(Handler):

@@ -111,6 +111,14 @@ def follows_up(user):
     return is_heard(user) - before
 
 
+def takes_a_second_question(user):
+    answer_to("Hey Jarvis,")(user)
+    user.say("two.", then=1)
+    user.said(2)
+    before = user.turns()
+    return is_heard(user) - before
+
+
 WAKE = {"wake_phrase": "hey jarvis"}
 # The key, a value, a scene, what it gives by default and with that value, and other keys that it needs.
 EFFECTS = [
@@ -120,6 +128,8 @@ EFFECTS = [
     ("wake_phrase", "hey jarvis", is_heard, 1, 0, {}),
     ("wake_answer", "I am here.", answer_to("Hey Jarvis,"), "Yes?", "I am here.", WAKE),
     ("follow_up", 1, follows_up, 1, 0, WAKE),
+    ("wake_turns", 1, takes_a_second_question, 1, 0, WAKE),
+    ("ask_again", "Pardon?", answer_to("MUMBLE"), Conversation().ask_again, "Pardon?", {}),
     ("language", "de", lambda user: settings(user).language, "fr", "de", {}),
     ("live_text", True, lambda user: settings(user).live_text, False, True, {}),
     ("history_chars", 200, first_of_many_is_kept, True, False, {}),
