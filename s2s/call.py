@@ -22,7 +22,7 @@ from s2s.arguments import (
 )
 from s2s.audio import LISTENING_RATE, Resampler, silence
 from s2s.conductor import Conductor
-from s2s.conversation import Conversation
+from s2s.conversation import WHOLE_CONVERSATION, Conversation, Scope
 from s2s.errors import Failure, Overloaded, Refused, SettingError, StageError
 from s2s.job import Chain, Channel, Job
 from s2s.messages import Audio, Message, Role, Settings, Speech, ToolCall
@@ -119,15 +119,19 @@ class Call:
     def retrieve(self, message_id: str, request_id: str | None = None) -> None:
         self._command(partial(self._conversation.retrieve, message_id), request_id)
 
-    def delete(self, message_id: str, request_id: str | None = None) -> None:
-        self._command(
-            partial(self._conductor.edit, partial(self._conversation.delete, message_id)), request_id
-        )
+    def delete(self, message_id: str, request_id: str | None = None, *, missing_ok: bool = False) -> None:
+        delete = partial(self._conversation.delete, message_id, missing_ok)
+        self._command(partial(self._conductor.edit, delete), request_id)
 
-    def respond(self, request_id: str | None = None, settings: Settings | None = None) -> None:
-        """Reply to the history as it stands. `settings` hold for this reply alone."""
+    def respond(
+        self,
+        request_id: str | None = None,
+        settings: Settings | None = None,
+        scope: Scope = WHOLE_CONVERSATION,
+    ) -> None:
+        """Reply to the history as it stands. `settings` and `scope` hold for this reply alone."""
         check = None if settings is None else partial(check_settings, settings, self._stages)
-        self._command(partial(self._conductor.respond, request_id, settings), request_id, check)
+        self._command(partial(self._conductor.respond, request_id, settings, scope), request_id, check)
 
     def ask(self, text: str) -> None:
         """A typed turn: it stops any reply, and is answered."""
@@ -153,8 +157,8 @@ class Call:
         if greeting:
             self._command(partial(self._conductor.greet, greeting))
 
-    def cancel(self, request_id: str | None = None) -> None:
-        self._command(self._conductor.cancel, request_id)
+    def cancel(self, request_id: str | None = None, reply_id: str | None = None) -> None:
+        self._command(partial(self._conductor.cancel, reply_id), request_id)
 
     def push(self) -> None:
         """Begin the user's turn now, and stop any reply."""

@@ -10,13 +10,14 @@ from functools import partial
 
 from s2s import events, turns
 from s2s.captions import Captions
-from s2s.conversation import Conversation
+from s2s.conversation import WHOLE_CONVERSATION, Conversation, Scope
 from s2s.errors import Refused, StageError
 from s2s.history import Entry
 from s2s.messages import Finished, Message, Settings, Speech, Text, Transcript
 from s2s.playout import Notice, Speaker
 from s2s.reply import Cue, Reply, new_id
 from s2s.rules import Rules
+from s2s.side_replies import SideReplies, client_calls
 from s2s.stages import Stages
 from s2s.text.asides import asks, is_assent, is_backchannel, is_echo, is_order, is_wordless
 from s2s.text.wake import addressed
@@ -57,6 +58,8 @@ class Conductor:
         self._assented = (0, 0)  # the span of the reply's text that a kept "yes" was said over
         self._utterance: Utterance | None = None
         self._reply: Reply | None = None
+        self._scope = WHOLE_CONVERSATION  # of that reply
+        self._side_replies = SideReplies(stages, emit, post, self.recovered)
 
     @property
     def stalled(self) -> bool:
@@ -94,11 +97,14 @@ class Conductor:
         change()
         self._step("context_changed")
 
-    def respond(self, request_id: str | None, settings: Settings | None) -> None:
-        """Reply to the history as it stands."""
-        if self._replying:
+    def respond(self, request_id: str | None, settings: Settings | None, scope: Scope) -> None:
+        settings = settings or self._conversation.settings
+        if not (scope.kept or settings.speak):
+            self._side_replies.start(request_id, settings, self._conversation.prompt(settings, scope=scope))
+        elif self._replying:
             raise Refused("reply_active", "A reply is in progress.")
-        self._begin_reply(request_id, settings or self._conversation.settings)
+        else:
+            self._begin_reply(request_id, settings, scope)
 
     def ask(self, text: str) -> None:
         if self._replying:
@@ -120,8 +126,11 @@ class Conductor:
         if self._replying:
             self.cancel()
 
-    def cancel(self) -> None:
-        if not self._replying:
+    def cancel(self, reply_id: str | None = None) -> None:
+        if reply_id and reply_id in self._side_replies:
+            self._side_replies.cancel(reply_id)
+            return
+        if not (self._replying and self._reply and reply_id in (None, self._reply.id)):
             raise Refused("no_reply", "No reply is in progress.")
         self._end_reply("cancelled")
         self._step("reply_over")
@@ -153,6 +162,7 @@ class Conductor:
         if self._replying:
             self._end_reply("cancelled")
         self._discard_reply()
+        self._side_replies.cancel_all()
         self._forget_utterance()
         self._conversation.stop_preparing()
         self._recording = Recording()  # frees its audio now, not at the next full garbage collection
@@ -310,22 +320,34 @@ class Conductor:
 
     # The reply
 
-    def _begin_reply(self, request_id: str | None, settings: Settings) -> None:
-        self._discard_reply()
-        self._start_answer(settings)
+    def _begin_reply(
+        self, request_id: str | None, settings: Settings, scope: Scope = WHOLE_CONVERSATION
+    ) -> None:
+        self._start_answer(settings, scope=scope)
         self._release_reply(request_id)
         self._step("reply_begun")
 
-    def _start_answer(self, settings: Settings, cue: Cue | None = None, pending: str | None = None) -> None:
+    def _start_answer(
+        self,
+        settings: Settings,
+        cue: Cue | None = None,
+        pending: str | None = None,
+        scope: Scope = WHOLE_CONVERSATION,
+    ) -> None:
         settings = replace(settings, language=settings.language or self._language)
         settings = self._conversation.in_spoken_language(settings)
-        self._new_reply(settings, cue).start(self._conversation.prompt(settings, pending), self.recovered)
+        prompt = self._conversation.prompt(settings, pending, scope)  # first, since it may be refused
+        self._discard_reply()
+        self._new_reply(settings, cue, scope).start(prompt, self.recovered)
 
-    def _new_reply(self, settings: Settings, cue: Cue | None = None) -> Reply:
+    def _new_reply(
+        self, settings: Settings, cue: Cue | None = None, scope: Scope = WHOLE_CONVERSATION
+    ) -> Reply:
         def notify(reply: Reply, notice: Notice) -> None:
             self._post(partial(self._on_notice, reply, notice))
 
         self._conversation.stop_preparing()
+        self._scope = scope
         self._reply = Reply(self._stages, settings, self._speaker, cue, self._rules.apology, notify)
         return self._reply
 
@@ -363,7 +385,7 @@ class Conductor:
             asked = self._state.assent and not reply.failed and asks(reply.script.text, *self._assented)
             self._step("question_asked" if asked else "reply_over")
             self._prepare_llm()
-        elif reply.made and self._replying:
+        elif reply.made and self._replying and self._scope.kept:
             self._conversation.make_room(reply.script.text)
 
     def _discard_reply(self) -> None:
@@ -377,14 +399,17 @@ class Conductor:
         seconds, text = reply.stop()
         self._spoken += seconds
         completed = outcome in ("completed", "incomplete")
-        if reply.too_long:
+        if reply.too_long and self._scope == WHOLE_CONVERSATION:
             self._conversation.forget_question()
-        self._conversation.record(
-            Entry(reply.id, Message("assistant", text), reply.script, seconds, completed)
-        )
-        # Tools run only once the words before them have been heard out, so that "no, wait" is in time.
-        calls = reply.tool_calls if completed else []
-        for_client = self._conversation.call_tools(calls, reply.settings, self._on_tool_results)
+        if self._scope.kept:
+            self._conversation.record(
+                Entry(reply.id, Message("assistant", text), reply.script, seconds, completed)
+            )
+            # Tools run only once the words before them have been heard out, so that "no, wait" is in time.
+            calls = reply.tool_calls if completed else []
+            for_client = self._conversation.call_tools(calls, reply.settings, self._on_tool_results)
+        else:
+            for_client = client_calls(reply) if completed else {}
         figures = (seconds, reply.delays, reply.playout.underruns, reply.usage)
         self._emit(events.ReplyEnded(reply.id, outcome, text, *figures, for_client))
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from babel import Locale
@@ -20,6 +21,17 @@ from s2s.stages import Stages
 log = logging.getLogger(__name__)
 
 _MAX_TOOL_ROUNDS = 5  # with no word from the user; then the LLM has to answer
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a reply reads, and whether it becomes part of the conversation."""
+
+    messages: tuple[Message | str, ...] | None = None  # in place of the history; a string is an id in it
+    kept: bool = True
+
+
+WHOLE_CONVERSATION = Scope()
 
 
 class _Preparing(Handler[Prompt, None]):
@@ -81,11 +93,24 @@ class Conversation:
         self._sized_for = llm.context_tokens
         self._limits = Limits.of(llm, settings.instructions, self._tools(settings), self._max_chars)
 
-    def prompt(self, settings: Settings, pending: str | None = None) -> Prompt:
+    def prompt(
+        self, settings: Settings, pending: str | None = None, scope: Scope = WHOLE_CONVERSATION
+    ) -> Prompt:
         """For a reply. `pending` is a turn that is not committed yet."""
-        self.history.mark_prompted()
+        history = self.history if scope.messages is None else self._history_of(scope.messages)
+        if not scope.kept:  # the results of our own tools would have nowhere to go
+            return history.prompt(settings)
+        history.mark_prompted()
         tools = self._tools(settings) if pending or self._rounds < _MAX_TOOL_ROUNDS else ()
-        return self.history.prompt(replace(settings, tools=tools), pending)
+        return history.prompt(replace(settings, tools=tools), pending)
+
+    def _history_of(self, messages: Sequence[Message | str]) -> History:
+        chosen = History(len)  # it is never trimmed, so its tokens need no true count
+        for each in messages:
+            chosen.add(
+                replace(self.history.get(each)) if isinstance(each, str) else Entry(new_id("message"), each)
+            )
+        return chosen
 
     def _tools(self, settings: Settings) -> tuple[Tool, ...]:
         theirs = {tool.name for tool in settings.tools}
@@ -140,8 +165,9 @@ class Conversation:
     def retrieve(self, message_id: str) -> None:
         self._emit(events.MessageRetrieved(message_id, self.history.get(message_id).message))
 
-    def delete(self, message_id: str) -> None:
-        self.history.delete(message_id)
+    def delete(self, message_id: str, missing_ok: bool = False) -> None:
+        with suppress(Refused) if missing_ok else nullcontext():
+            self.history.delete(message_id)
         self._emit(events.MessageDeleted(message_id))
 
     def truncate(self, reply_id: str, seconds: float) -> None:

@@ -274,7 +274,7 @@ def audio_input(**fields):
             {"response": {"output_modalities": ["text", "audio"]}},
             "response.output_modalities",
         ),
-        ("response.create", {"response": {"conversation": "none"}}, "response.conversation"),
+        ("response.create", {"response": {"conversation": "other"}}, "response.conversation"),
         ("conversation.item.create", {"item": {"type": "mcp_call"}}, "mcp_call"),
         ("conversation.item.create", {"item": typed("", content=[{"type": "input_image"}])}, "input_image"),
         (

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import secrets
+from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from s2s import events
 from s2s.messages import Message, Samples, ToolCall, Usage
 from s2s.transports.realtime.formats import Encoder
-from s2s.transports.realtime.items import Item, Items, Json
+from s2s.transports.realtime.items import MAX_ITEMS, Item, Items, Json
 from s2s.transports.realtime.options import ReplyOptions
 
 _CANCELLED_BY = {"interrupted": "turn_detected", "cancelled": "client_cancelled"}
@@ -68,7 +69,9 @@ class Response:
 
 class Announcer:
     def __init__(self, send: Callable[[str], object], *, has_audio_track: bool, own_events: bool) -> None:
-        self.response: Response | None = None  # the active one
+        self.response: Response | None = None  # the active one, which may sound
+        self.responses: dict[str, Response] = {}  # that and the written out-of-band ones, by reply id
+        self.out_of_band_items: deque[str] = deque(maxlen=MAX_ITEMS)
         self.has_spoken = False
         self._send = send
         self._has_audio_track = has_audio_track
@@ -122,6 +125,9 @@ class Announcer:
         message = Message(event.role, event.text, event.tool_calls, event.call_id)
         self._tell(item.describe(message), "added", "done")
 
+    def has_item(self, item_id: str) -> bool:
+        return item_id in self._items
+
     def retrieved(self, item_id: str, message: Message) -> None:
         self.emit("conversation.item.retrieved", item=self._items.get(item_id).describe(message))
 
@@ -130,40 +136,47 @@ class Announcer:
         self.emit("conversation.item.deleted", item_id=item_id)
 
     def truncated(self, event: events.ReplyTruncated) -> None:
-        end = _ms(event.seconds)
-        self.emit("conversation.item.truncated", item_id=event.reply_id, content_index=0, audio_end_ms=end)
+        self.audio_cut(event.reply_id, event.seconds)
         self.emit("s2s.heard", item_id=event.reply_id, text=event.text)
+
+    def audio_cut(self, item_id: str, seconds: float) -> None:
+        self.emit("conversation.item.truncated", item_id=item_id, content_index=0, audio_end_ms=_ms(seconds))
 
     # A response
 
     def reply_started(self, event: events.ReplyStarted, options: ReplyOptions) -> None:
         item = Item(event.reply_id, options.speaks, "in_progress")
-        self.response = response = Response(
-            new_id("resp"), item, options, Encoder(options.audio.output.format)
-        )
-        self._last_response_id = response.id
+        response = Response(new_id("resp"), item, options, Encoder(options.audio.output.format))
+        self.responses[item.id] = response
+        if options.out_of_band:
+            self.out_of_band_items.append(item.id)
+        if options.speaks or not options.out_of_band:
+            self.response, self._last_response_id = response, response.id
         self.emit("response.created", response=self._describe(response, status="in_progress", output=[]))
 
     def reply_sounding(self, event: events.ReplySounding) -> None:
-        response = self._message()
+        response = self._message(event.reply_id)
         response.sounding = self.has_spoken = True
         if self._has_audio_track:
             self.emit("output_audio_buffer.started", response_id=response.id)
         self.emit("s2s.delays", item_id=event.reply_id, delays=asdict(event.delays))
 
-    def reply_text(self, text: str) -> None:
-        response = self._message()
-        self.emit(f"{response.stream}.delta", **response.part, delta=text)
+    def reply_text(self, event: events.ReplyText) -> None:
+        response = self._message(event.reply_id)
+        self.emit(f"{response.stream}.delta", **response.part, delta=event.text)
 
     def reply_audio(self, samples: Samples) -> None:
-        response = self._message()
+        assert self.response
+        response = self._message(self.response.item.id)
         self._send_audio(response, response.encoder.encode(samples))
 
     def reply_ended(self, event: events.ReplyEnded, failure: str) -> None:
-        assert self.response
-        status, details = _status(event, self.response.options, failure)
-        output = [self._close_message(event.text, status)] if self.response.opened or event.text else []
-        response, self.response = self.response, None
+        response = self.responses[event.reply_id]
+        status, details = _status(event, failure)
+        output = [self._close_message(event, status)] if response.opened or event.text else []
+        del self.responses[event.reply_id]
+        if response is self.response:
+            self.response = None
         for item_id, call in event.tool_calls.items():
             output.append(self._function_call(response, len(output), item_id, call))
         ending = {"status": status, "status_details": details, "usage": _usage(event.usage or Usage(0, 0))}
@@ -179,10 +192,9 @@ class Announcer:
         else:
             self.emit("output_audio_buffer.cleared", response_id=self._last_response_id)
 
-    def _message(self) -> Response:
-        """The active response, with its message open."""
-        response = self.response
-        assert response
+    def _message(self, reply_id: str) -> Response:
+        """That reply's response, with its message open."""
+        response = self.responses[reply_id]
         if not response.opened:
             response.opened = True
             self._open_output(response, 0, response.item, Message("assistant", ""))
@@ -193,8 +205,8 @@ class Announcer:
         if data and response.item.spoken:
             self.emit("response.output_audio.delta", **response.part, delta=base64.b64encode(data).decode())
 
-    def _close_message(self, text: str, status: str) -> Json:
-        response = self._message()
+    def _close_message(self, event: events.ReplyEnded, status: str) -> Json:
+        response, text = self._message(event.reply_id), event.text
         if response.item.spoken:
             self._send_audio(response, response.encoder.flush())
             self.emit("response.output_audio.done", **response.part)
@@ -218,13 +230,15 @@ class Announcer:
         return self._close_output(response, index, whole)
 
     def _open_output(self, response: Response, index: int, item: Item, message: Message) -> None:
-        self._items.add(item)
         described = item.describe(message)
         self.emit("response.output_item.added", response_id=response.id, output_index=index, item=described)
-        self._tell(described, "added")
+        if not response.options.out_of_band:
+            self._items.add(item)
+            self._tell(described, "added")
 
     def _close_output(self, response: Response, index: int, item: Json) -> Json:
-        self._tell(item, "done")
+        if not response.options.out_of_band:
+            self._tell(item, "done")
         self.emit("response.output_item.done", response_id=response.id, output_index=index, item=item)
         return item
 
@@ -239,7 +253,7 @@ class Announcer:
         return {
             "id": response.id,
             "object": "realtime.response",
-            "conversation_id": self._conversation_id,
+            "conversation_id": None if options.out_of_band else self._conversation_id,
             "output_modalities": options.output_modalities,
             "max_output_tokens": options.max_output_tokens or "inf",
             "audio": {"output": options.audio.output.model_dump(exclude={"speed"})},
@@ -250,7 +264,7 @@ class Announcer:
         }
 
 
-def _status(event: events.ReplyEnded, options: ReplyOptions, failure: str) -> tuple[str, Json | None]:
+def _status(event: events.ReplyEnded, failure: str) -> tuple[str, Json | None]:
     if event.outcome == "failed":
         error = {"type": "server_error", "code": "stage_failed", "message": failure}
         return "failed", {"type": "failed", "error": error}
@@ -258,9 +272,6 @@ def _status(event: events.ReplyEnded, options: ReplyOptions, failure: str) -> tu
         return "incomplete", {"type": "incomplete", "reason": "max_output_tokens"}
     if event.outcome != "completed":
         return "cancelled", {"type": "cancelled", "reason": _CANCELLED_BY[event.outcome]}
-    limit = options.max_output_tokens
-    if limit and event.usage and event.usage.output_tokens >= limit and not event.tool_calls:
-        return "incomplete", {"type": "incomplete", "reason": "max_output_tokens"}
     return "completed", None
 
 

@@ -50,6 +50,9 @@ class Items:
         self._items: dict[str, Item] = {}
         self._order: list[str] = []
 
+    def __contains__(self, item_id: str) -> bool:
+        return item_id in self._items
+
     def get(self, item_id: str) -> Item:
         return self._items.get(item_id) or Item(item_id)
 

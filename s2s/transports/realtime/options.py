@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
+from s2s.conversation import Scope
 from s2s.messages import Settings, Tool
 from s2s.rules import Rules
 from s2s.transports.realtime.formats import Format, Pcm
-from s2s.transports.realtime.requests import Fields, Id, ToolName, Words, validate
+from s2s.transports.realtime.requests import Fields, Id, InputItem, ItemReference, ToolName, Words, validate
 
+MAX_INPUT_ITEMS = 256
 MAX_TOOLS = 128
 MAX_TOOLS_CHARS = 131_072  # of them all, as JSON
 
@@ -135,6 +137,10 @@ class ReplyOptions(Fields):
     def speaks(self) -> bool:
         return self.output_modalities == ["audio"]
 
+    @property
+    def out_of_band(self) -> bool:
+        return False
+
     def settings(self, base: Settings) -> Settings:
         choice, output = self.tool_choice, self.audio.output
         return replace(
@@ -150,8 +156,17 @@ class ReplyOptions(Fields):
 
 
 class ResponseOptions(ReplyOptions):
-    conversation: Literal["auto"] = "auto"
+    conversation: Literal["auto", "none"] = "auto"
+    input: Annotated[list[InputItem], Field(max_length=MAX_INPUT_ITEMS)] | None = None
     metadata: Annotated[dict[Id, Annotated[str, Field(max_length=512)]], Field(max_length=16)] | None = None
+
+    @property
+    def out_of_band(self) -> bool:
+        return self.conversation == "none"
+
+    def scope(self) -> Scope:
+        items = (item.id if isinstance(item, ItemReference) else item.message() for item in self.input or ())
+        return Scope(None if self.input is None else tuple(items), kept=not self.out_of_band)
 
 
 class SessionOptions(ReplyOptions):

@@ -117,6 +117,14 @@ class ResultItem(NewItem):
         return Message("tool", self.output, call_id=self.call_id)
 
 
+class ItemReference(Fields):
+    type: Literal["item_reference"]
+    id: Id
+
+
+InputItem = Annotated[MessageItem | CallItem | ResultItem | ItemReference, Field(discriminator="type")]
+
+
 class ItemCreate(Request):
     item: MessageItem | CallItem | ResultItem = Field(discriminator="type")
     previous_item_id: Id | None = None

@@ -151,7 +151,6 @@ class Session:
     def _obey(self, request: requests.Request) -> None:
         # Clients need not name their events, nor name them uniquely.
         request_id = f"{next(self._numbers)}:{request.type}:{request.event_id or ''}"
-        response = self._out.response
         if not isinstance(request, requests.AudioAppend):
             self._intake.flush()  # a command acts on all the audio before it
         match request:
@@ -174,18 +173,24 @@ class Session:
             case requests.ItemDelete():
                 if request.item_id == self.reply_id:  # a reply enters the history when it ends
                     self.call.cancel(_QUIET)
-                self.call.delete(request.item_id, request_id)
+                # The history may have forgotten an old item, which the client cannot know.
+                self.call.delete(request.item_id, request_id, missing_ok=self._out.has_item(request.item_id))
+            case requests.ItemTruncate() if request.item_id in self._out.out_of_band_items:
+                self.call.cancel(_QUIET, request.item_id)
+                self._out.audio_cut(request.item_id, request.audio_end_ms / 1000)
             case requests.ItemTruncate():
                 self.call.truncate(request.item_id, request.audio_end_ms / 1000, request_id)
             case requests.ResponseCreate():
                 options, settings = self._setup.for_response(request.response)
                 self._report_ignored_instructions(request.response)
-                self.call.respond(request_id, settings)
-                self._responses[request_id], self._may_greet = options, False
+                self.call.respond(request_id, settings, options.scope())
+                self._responses[request_id] = options
+                self._may_greet &= options.out_of_band and not options.speaks
             case requests.ResponseCancel():
-                if request.response_id not in (None, response and response.id):
+                replies = {response.id: reply_id for reply_id, response in self._out.responses.items()}
+                if request.response_id and request.response_id not in replies:
                     raise Refusal("response_cancel_not_active", _NO_RESPONSE, "response_id")
-                self.call.cancel(request_id)
+                self.call.cancel(request_id, replies.get(request.response_id or ""))
             case requests.OutputClear():
                 if not self._peer.has_audio_track:
                     raise Refusal("invalid_event", f"{request.type} is for WebRTC only.", "type")
@@ -273,7 +278,7 @@ class Session:
             case events.ReplySounding():
                 out.reply_sounding(event)
             case events.ReplyText():
-                out.reply_text(event.text)
+                out.reply_text(event)
             case events.ReplyEnded():
                 out.reply_ended(event, self._failure)
             case events.ReplyTruncated():
@@ -284,6 +289,8 @@ class Session:
                 self._peer.hang_up()
 
     def _added(self, event: events.MessageAdded) -> None:
+        if self._setup.locked and event.role == "system":
+            return  # from the program that embeds the server, and as private as the instructions
         if event.message_id in self._wordless_turns:
             self._wordless_turns.remove(event.message_id)
             return

@@ -75,15 +75,21 @@ class Setup:
 
     def for_response(self, changes: dict[str, Any]) -> tuple[ResponseOptions, Settings]:
         options = self.options.for_response(self._permitted(changes))
+        if self.locked and options.input is not None and not options.out_of_band:
+            message = f"{_LOCKED} replace the conversation, except in an out-of-band response."
+            raise Refusal("invalid_value", message, "response.input")
+        for item in options.scope().messages or ():
+            if isinstance(item, Message):
+                self.check_item(item, "response.input")
         return options, self._agreed(options, self.settings, "response")
 
-    def check_item(self, message: Message) -> None:
+    def check_item(self, message: Message, root: str = "item") -> None:
         if not self.locked:
             return
         if message.role == "system":
-            raise Refusal("invalid_value", f"{_LOCKED} add a system item.", "item.role")
+            raise Refusal("invalid_value", f"{_LOCKED} add a system item.", f"{root}.role")
         if any(self._is_servers(call.name) for call in message.tool_calls):
-            raise Refusal("invalid_value", f"{_LOCKED} add a call of the server's own tool.", "item.name")
+            raise Refusal("invalid_value", f"{_LOCKED} add a call of the server's own tool.", f"{root}.name")
 
     def _permitted(self, changes: dict[str, Any]) -> dict[str, Any]:
         """Instructions are left out, not refused: SDKs send theirs with the audio format and the tools."""
