@@ -14,6 +14,7 @@ CURRENCY = any_of(CURRENCIES)
 UNIT = rf"(?P<unit>{any_of(UNITS)})(?!{LETTER}|\d|['’&]\w)(?:\.(?= [a-z]))?"
 _USUAL_DENOMINATORS = {2, 3, 4, 5, 6, 8, 16, 32, 64}
 _NOUN = re.compile(r" (?!(?:at|and|or|in|from|to|for)\b)[a-z]")
+_MEASURE = re.compile(r" (?:cup|teaspoon|tablespoon|pound|ounce|inch|mile|hour|lit(?:er|re)|gallon)\b")
 _RATING = re.compile(r"\b(?:rat(?:ed|ing)|scored?|got|gave it|page|step)\b[^.\d]{0,12}$", re.IGNORECASE)
 
 
@@ -111,6 +112,9 @@ def _proper_fraction(found: Found, top: int, bottom: int) -> str:
     said = words.fraction(top, bottom)
     if whole:
         said = f"{whole} {words.book.signs['and']} {re.sub('^one ', 'a ', said) if bottom != 8 else said}"
-    if not found["unit"]:
-        return said
-    return f"{said} {words.unit_name(UNITS[found['unit']], 2 if whole else 1)}"
+    unit = f" {words.unit_name(UNITS[found['unit']], 2 if whole else 1)}" if found["unit"] else ""
+    if words.language == "en" and not whole and (unit or _MEASURE.match(found.after)):
+        # "Three quarters cup" sounds like "3, 4 cups".
+        article = "an" if re.match(" (?:[aeio]|hour)", unit or found.after) else "a"
+        said = f"half {article}" if bottom == 2 else f"{said} of {article}"
+    return said + unit

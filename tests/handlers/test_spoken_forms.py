@@ -27,7 +27,7 @@ def whisper():
         ("The house sold for £2.3M last year.", r"£2\.3 million|2\.3 million pounds"),
         ("We meet at 11:07 or at 6:00 AM.", r"11\W?07.* 6 ?[Aa]\.?[Mm]"),
         ("It takes 3-4 days.", r"(3|three)( to |-)(4|four) days"),
-        ("Add 3/4 cup of milk.", r"(3/4|(3|three)\Wquarters?) cup"),
+        ("Add 3/4 cup of milk.", r"(3/4|(3|three)\Wquarters?) of a cup"),
         ("See www.example.com for details.", r"example\.com"),
         ("It is 21°C outside.", r"21 degrees Celsius"),
     ],
