@@ -9,9 +9,8 @@ from s2s.errors import Failure
 from s2s.handler import Handler
 from s2s.job import Job
 from s2s.messages import Prompt, Text, ToolCall, Usage
+from s2s.text import ReasoningFilter
 
-_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning)>")
-_LONGEST_TAG = 12
 _TRAILING = 16  # parts after a word that are passed on at once, since a mark may end a clause
 
 
@@ -65,20 +64,11 @@ class _Words:
 
     def __init__(self, spoken: bool) -> None:
         self._pattern = re.compile(r"[^\W_]" if spoken else r"\S")
-        self._thinking = False
-        self._tail = ""  # it may be the start of a tag
+        self._reasoning = ReasoningFilter()
 
     def found_in(self, token: str) -> bool:
-        text, self._tail = self._tail + token, ""
-        if start := re.search(r"</?[a-z]*\Z", text[-_LONGEST_TAG:]):
-            text, self._tail = text.removesuffix(start[0]), start[0]
-        found = False
-        for index, piece in enumerate(_TAG.split(text)):
-            if index % 2:
-                self._thinking = not piece
-            elif not self._thinking and self._pattern.search(piece):
-                found = True
-        return found
+        parts = list(self._reasoning.feed(token))
+        return any(isinstance(part, str) and self._pattern.search(part) for part in parts)
 
     def found_at_end(self) -> bool:
-        return self.found_in(" ")
+        return bool(self._pattern.search(self._reasoning.finish()))

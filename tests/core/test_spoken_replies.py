@@ -69,3 +69,9 @@ def test_reasoning_that_shows_only_at_its_end_is_taken_back(caller, caplog):
     talk.call.ask("Again?")
     assert talk.wait(events.ReplyEnded, 2, playing=True).text == "It is four."
     assert caplog.text.count("--reasoning-parser") == 1
+
+
+def test_a_reply_that_is_all_reasoning_is_a_fault_in_any_tag(caller):
+    talk = caller(answer="[THINK]Hmm.[/THINK]")
+    talk.call.ask("Two and two?")
+    assert talk.wait(events.ReplyEnded, playing=True).outcome == "failed"
