@@ -18,6 +18,7 @@ from s2s.arguments import check_listener, check_settings
 from s2s.call import LAST_EVENTS_SECONDS, Call
 from s2s.rules import Rules
 from s2s.stages import Stages
+from s2s.text import load_rules, spoken_language
 from s2s.tools import ServerTool
 from s2s_handlers import _hub
 from s2s_pipelines import extras, memory, read_back
@@ -149,6 +150,7 @@ class Assistant:
             )
             self.tts = self._stages.tts
             self._check_settings()
+            load_rules(spoken_language(self.tts.languages, self.settings.language))
             go_online()
         except BaseException:
             self.close()
