@@ -100,6 +100,15 @@ def test_a_reply_is_due_when_its_listener_needs_it():
     assert runner.offer(5.0).due == 7.5
 
 
+def test_a_reply_with_little_audio_still_lets_a_new_turn_go_first():
+    runner = LLMRunner(SummingLLM(pages=20))
+    runner.take(Submit(0, llm.Request([1], 9)))
+    runner.take(llm.Pace(0, 4.5))
+    runner.offer(5.0).run()
+    assert plan([runner.offer(5.004), Offer(5.004, Stage.STT, list)], 5.004).stage == Stage.STT
+    assert plan([runner.offer(5.1), Offer(5.004, Stage.STT, list)], 5.1).stage == Stage.LLM
+
+
 def test_a_cancel_frees_the_pages_for_one_that_waits():
     runner = LLMRunner(backend := SummingLLM(pages=2))
     for stream in (0, 1):

@@ -74,6 +74,7 @@ class Client:
     name: ClassVar[str]
     opener: ClassVar[str]  # "module:function", which the engine calls with the setup
     ready: Ready
+    cache_tokens = 0
 
     def __init__(self, setup: Any, *, process: bool | None = None) -> None:
         """On a GPU the engine runs in a child process, unless `process` says otherwise."""
@@ -167,7 +168,7 @@ class Engine:
     def _find(self, number: int, forget: bool) -> Stream | None:
         with self._lock:
             owner = (self._owners.pop if forget else self._owners.get)(number, None)
-            return owner and (owner.streams.pop if forget else owner.streams.get)(number)
+            return (owner.streams.pop if forget else owner.streams.get)(number) if owner else None
 
     def _fail_streams(self, client: Client, trouble: str) -> None:
         for number, stream in list(client.streams.items()):
@@ -192,6 +193,8 @@ class Engine:
 
     def _on_loaded(self, loaded: Loaded) -> None:
         with self._lock:
+            for model, each in self._clients.items():
+                each.cache_tokens = loaded.cache_tokens.get(model, 0)
             if not (client := self._clients.get(loaded.model)):
                 return
             if isinstance(loaded.result, EngineError):

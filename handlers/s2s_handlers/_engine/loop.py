@@ -29,7 +29,7 @@ class Loop:
             runner.shrink()
         result: Ready | EngineError
         try:
-            frugal = any(runner.elastic for runner in self.runners.values())
+            frugal = any(runner.cache_tokens for runner in self.runners.values())
             self.runners[order.model], result = pkgutil.resolve_name(order.opener)(order.setup, frugal)
         except Exception as error:
             log.debug("%s", traceback.format_exc())  # as text: a record must not keep the tensors alive
@@ -69,7 +69,8 @@ def serve(inbox: SimpleQueue[Message | None], send: Callable[[Any], object]) -> 
                     result = loop.load(order)
                     if own_process:
                         gc.freeze()
-                    send(Loaded(order.model, result))
+                    caches = {model: runner.cache_tokens for model, runner in loop.runners.items()}
+                    send(Loaded(order.model, result, caches))
                 case Unload(model):
                     loop.runners.pop(model, None)
                     if own_process:

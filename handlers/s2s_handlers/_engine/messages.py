@@ -31,6 +31,7 @@ class Load:
 class Loaded:
     model: int
     result: Ready | EngineError
+    cache_tokens: dict[int, int]  # of every model, since each load divides the memory anew
 
 
 @dataclass(frozen=True)

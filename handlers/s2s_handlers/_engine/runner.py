@@ -9,8 +9,10 @@ from .scheduler import Offer
 class Runner(ABC):
     """Keeps the progress of one model's requests. Only the loop's thread calls it."""
 
-    elastic = False
-    """Its cache takes what memory the other models leave, so they should take little."""
+    @property
+    def cache_tokens(self) -> int:
+        """The size of a cache that takes what memory the other models leave. Beside one, they take little."""
+        return 0
 
     @abstractmethod
     def take(self, command: Any) -> None:

@@ -1,9 +1,11 @@
 """Qwen3 and Llama models in the engine, which batches every call's reply. docs/engine.md explains it."""
 
+import time
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from s2s import Job, Prompt
+from s2s_handlers._capacity import calls_by_speed
 from s2s_handlers._cpu import Threads
 from s2s_handlers._engine.models.config import PAGE_ROWS
 from s2s_handlers._engine.models.llm.client import LLMClient
@@ -16,6 +18,10 @@ from s2s_handlers.llm._chat_llm import ChatLLM
 from s2s_handlers.llm._inprocess import Context, Count, Temperature, TopP
 
 CLAUSE_SECONDS = 0.5  # to write and speak one: a token is due this long before the listener runs out of audio
+# For `max_calls`. A call needs its cache only during its turn: an evicted one is filled as the user speaks.
+TOKENS_A_CALL = 1000
+TIMED_TOKENS = 10
+FAST_BUDGET, PLAIN_BUDGET = 4.5, 0.5  # seconds; calls are this over the time of those tokens
 
 
 class EngineLLM(ChatLLM):
@@ -47,6 +53,13 @@ class EngineLLM(ChatLLM):
     def ready(self) -> bool:
         return self.engine.running
 
+    def max_calls(self) -> int:
+        def write() -> list[int]:
+            return list(self._stream(Request([0], TIMED_TOKENS), Job()))
+
+        by_speed = calls_by_speed(FAST_BUDGET if self.engine.ready.fast else PLAIN_BUDGET, write)
+        return min(by_speed, self.engine.cache_tokens // TOKENS_A_CALL)
+
     def close(self) -> None:
         self.engine.close()
 
@@ -72,7 +85,8 @@ class EngineLLM(ChatLLM):
                 for output in stream:
                     job.keep_alive()  # a long prompt yields nothing for a while
                     if output.token is not None:
-                        stream.set_due(job.deadline() - CLAUSE_SECONDS)
+                        if (dry_at := job.deadline()) > time.monotonic():
+                            stream.pace(dry_at - CLAUSE_SECONDS)
                         yield output.token
             finally:
                 stream.cancel()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .qwen3_tts.network.config import StackConfig
+from .config import StackConfig
 
 
 @dataclass

@@ -94,6 +94,7 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             setup = Setup(folder, dtype=dtype, profile=resolve_profile(profile, engine))
             self.engine = backends.start(chosen, setup, quantization)
         self.batch_size = min(self.engine.ready.streams, {"cuda": 32, "cpu": 8, "mlx": 1}[chosen])
+        self._max_calls = self.engine.ready.streams if self.engine.ready.fast and chosen == "cuda" else 1
         self.random_weights = bool(read_json(folder / "config.json").get("random_weights"))
         if self.random_weights:
             log.warning("%s holds random weights: it makes noise, not speech", model)
@@ -126,6 +127,9 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
     @property
     def ready(self) -> bool:
         return self.engine.running
+
+    def max_calls(self) -> int:
+        return self._max_calls
 
     def check(self, settings: Settings) -> None:
         self._manner(settings)

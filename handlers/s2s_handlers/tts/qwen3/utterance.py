@@ -1,13 +1,12 @@
 """One stream of the engine as audio to play, until it ends. One that runs away raises `CutShort`."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
 
-from s2s import Audio, CutShort, Job, Overloaded, S2SError
-from s2s_handlers._engine import EngineError, EngineFull
+from s2s import Audio, CutShort, Job, S2SError
 from s2s_handlers._engine.models.qwen3_tts.client import Stream
 from s2s_handlers._engine.models.qwen3_tts.messages import Samples
 from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SAMPLES, FRAME_SECONDS, SAMPLE_RATE
+from s2s_handlers._engine_setup import engine_errors_explained
 
 from .live import LiveFeed
 from .options import Options
@@ -17,16 +16,6 @@ from .silence import LONGEST_PAUSE_SECONDS, SilenceWatch
 def frame_cap(tokens: int) -> int:
     """3.2 s and 0.8 s a token: about three times what ordinary speech takes."""
     return 40 + 10 * tokens
-
-
-@contextmanager
-def engine_errors_explained() -> Iterator[None]:
-    try:
-        yield
-    except EngineFull as error:
-        raise Overloaded(f"{error}.") from None
-    except EngineError as error:
-        raise S2SError(f"{error}.") from error
 
 
 class Utterance:

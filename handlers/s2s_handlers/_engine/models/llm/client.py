@@ -11,13 +11,11 @@ _PACE_STEP = 0.05  # seconds; a smaller change of the due time is not worth a me
 class Stream(client.QueuedStream[Output]):
     """Yields an output for each step that it took part in."""
 
-    def __init__(self, owner: client.Client, due: float) -> None:
-        super().__init__(owner)
-        self._due = due
+    _due = 0.0
 
-    def set_due(self, due: float) -> None:
-        """When, on `time.monotonic`, the next token is needed."""
-        if abs(due - self._due) > _PACE_STEP:
+    def pace(self, due: float) -> None:
+        """The listener has audio, so the next token is not needed before `due`, on `time.monotonic`."""
+        if due > self._due + _PACE_STEP:
             self._due = due
             self.send(Pace(self.number, due))
 
@@ -30,4 +28,4 @@ class LLMClient(client.Client):
         if not 0 < len(request.tokens) <= self.ready.context - request.max_tokens:
             sizes = f"{len(request.tokens)} tokens and {request.max_tokens} more"
             raise EngineError(f"The LLM cannot take {sizes}: its context is {self.ready.context}")
-        return self.start(Stream(self, request.due), request)
+        return self.start(Stream(self), request)

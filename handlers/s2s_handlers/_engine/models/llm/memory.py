@@ -14,11 +14,11 @@ GPU_CACHES, CPU_CACHES = 128, 4  # whole contexts that are worth keeping; most c
 def count_pages(setup: Setup, config: StackConfig, dtype: torch.dtype, grow: bool) -> int:
     """Never fewer than one whole context. The old cache must have been dropped."""
     least, on_gpu = -(-setup.context // PAGE_ROWS), setup.device.startswith("cuda")
+    release_memory()  # or a small cache would be cut out of the old one's block, and hold all of it
     if not grow:
         return least
     pages = least * (setup.caches or (GPU_CACHES if on_gpu else CPU_CACHES))
     if on_gpu:
-        release_memory()
         page_bytes = PAGE_ROWS * config.layers * config.kv_heads * 2 * config.head_size * dtype.itemsize
         pages = min(pages, int(FREE_SHARE * torch.cuda.mem_get_info()[0] // page_bytes))
     return max(least, pages)

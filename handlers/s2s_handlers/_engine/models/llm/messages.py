@@ -27,13 +27,14 @@ class Request:
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int | None = None
-    due: float = 0.0  # when, on `time.monotonic`, the next token is needed
 
 
 @dataclass(frozen=True)
 class Pace:
+    """The listener has audio, so the next token is not needed before `due`."""
+
     stream: int
-    due: float
+    due: float  # on `time.monotonic`
 
 
 class Output(NamedTuple):

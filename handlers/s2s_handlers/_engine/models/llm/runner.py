@@ -14,17 +14,21 @@ from .pages import PagePool, extend_keys
 
 MAX_STREAMS = 512
 MAX_BATCH = 64  # sequences in one step
+# Seconds between the tokens of a reply that has audio, which is over ten times as quick as speech.
+# So new turns go first, and these tokens share their steps.
+TOKEN_INTERVAL = 0.02
 PREPARE_SLACK = 0.25  # seconds: filling the cache is never urgent, but goes before work with longer to spare
 
 
 class Sequence:
     def __init__(self, stream: int, slot: int, request: Request) -> None:
-        self.stream, self.slot, self.request, self.due = stream, slot, request, request.due
+        self.stream, self.slot, self.request, self.due = stream, slot, request, 0.0
         self.tokens = list(request.tokens)  # the prompt, and then the reply
         self.fed = 0  # how many of them are in the cache
         self.pages: list[int] = []  # none while it waits for room
         self.keys: list[bytes] = []
         self.random = random.Random(request.seed)
+        self.paced = False  # its listener has audio to go on with
 
     @property
     def unfed(self) -> int:
@@ -57,13 +61,15 @@ class Backend(Protocol):
 
 
 class LLMRunner(Runner):
-    elastic = True
-
     def __init__(self, backend: Backend) -> None:
         self.sequences: dict[int, Sequence] = {}  # the oldest first
         self._backend = backend
         self._pool = PagePool(backend.pages)
         self._slots = list(range(MAX_STREAMS))
+
+    @property
+    def cache_tokens(self) -> int:
+        return self._backend.pages * PAGE_ROWS
 
     def take(self, command: Submit | Pace | Cancel) -> None:
         sequence = self.sequences.get(command.stream)
@@ -72,7 +78,7 @@ class LLMRunner(Runner):
                 self.sequences[stream] = Sequence(stream, self._slots.pop(), request)
                 self._admit()
             case Pace(_, due) if sequence:
-                sequence.due = due
+                sequence.due, sequence.paced = max(due, sequence.due), True
             case Cancel() if sequence:
                 self._remove(sequence)
 
@@ -108,11 +114,15 @@ class LLMRunner(Runner):
     def _step(self, queue: list[Sequence], now: float) -> list[Output]:
         batch = self._batch([sequence for sequence in queue if sequence.pages], now)
         tokens = self._backend.forward(batch)
+        for sequence, _ in batch:
+            if sequence.paced:
+                sequence.due = max(sequence.due, now + TOKEN_INTERVAL)
         return [self._advance(*share, token) for share, token in zip(batch, tokens, strict=True)]
 
     def _batch(self, queue: list[Sequence], now: float) -> Batch:
         """One more token costs a step next to nothing. A prompt does, so only one that is due joins."""
-        batch, room = [], self._backend.batch_tokens
+        batch: Batch = []
+        room = self._backend.batch_tokens
         for sequence in queue:
             if not batch or sequence.unfed == 1 or sequence.due_time(now) <= now:
                 batch.append((sequence, count := min(sequence.unfed, room)))

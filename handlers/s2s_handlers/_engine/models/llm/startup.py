@@ -102,9 +102,9 @@ def check(backend: "FastBackend", tokens: list[int], expected: Tensor) -> float:
         found = feed((max(0, end - size + 3), end), *((end - 1 - back, end - back) for back in (1, 2, 3)))
         errors.append(check_logits(found, expected[:4], f"a step of {size} tokens"))
     for size in decode.sizes:  # at least four rows each, since a single one's error varies too much
-        found = [
+        rows = [
             feed(*((end - 1 - back, end - back) for back in range(first, first + size))).clone()
             for first in range(0, max(4, size), size)
         ]
-        errors.append(check_logits(torch.cat(found), expected[: max(4, size)], f"a batch of {size}"))
+        errors.append(check_logits(torch.cat(rows), expected[: max(4, size)], f"a batch of {size}"))
     return max(errors)

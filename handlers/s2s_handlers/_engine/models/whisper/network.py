@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -88,8 +89,9 @@ class Encoder(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         x = F.gelu(self.conv2(F.gelu(self.conv1(features[None]))))[0].T.contiguous()
         x = x + self.embed_positions.weight
+        width = x.shape[1]
         for index, layer in enumerate(self.layers):
-            x = layer(x, index, lambda _, qkv: attention(*qkv.chunk(3, 1), self.heads))
+            x = layer(x, index, lambda _, qkv: attention(qkv[:, :width], qkv[:, width:], self.heads))
         return self.layer_norm(x)
 
 
@@ -105,11 +107,10 @@ class Decoder(nn.Module):
         self.layer_norm = nn.LayerNorm(width)
 
 
-def attention(
-    queries: Tensor, keys: Tensor, values: Tensor, heads: int, mask: Tensor | None = None
-) -> Tensor:
-    """Of one sequence. Each is [tokens, width]."""
-    q, k, v = (part.unflatten(1, (heads, -1)).transpose(0, 1)[None] for part in (queries, keys, values))
+def attention(queries: Tensor, memory: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
+    """Of one sequence. Queries are [tokens, width], and `memory` has the keys and values side by side."""
+    parts = queries, *memory.chunk(2, 1)
+    q, k, v = (part.unflatten(1, (heads, -1)).transpose(0, 1)[None] for part in parts)
     return F.scaled_dot_product_attention(q, k, v, mask)[0].transpose(0, 1).flatten(1)
 
 
@@ -141,7 +142,8 @@ class Network:
         power = (frames @ self._fourier).square().unflatten(1, (2, -1)).sum(1)
         levels = (self._filters @ power.T).clamp(min=1e-10).log10()
         audio = self._encoder(((levels.maximum(levels.max() - 8) + 4) / 4).to(self.dtype))
-        return [layer.encoder_attn.project(audio, first=1, count=2) for layer in self._decoder.layers]
+        layers = cast(list[Layer], self._decoder.layers)
+        return [layer.encoder_attn.project(audio, first=1, count=2) for layer in layers]
 
     def decode(self, tokens: Tensor, positions: Tensor, attend: Attend, hear: Attend) -> Tensor:
         """The logits after each token, in float32."""

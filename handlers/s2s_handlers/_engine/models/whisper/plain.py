@@ -36,14 +36,12 @@ class PlainBackend:
                 cache = self._text[run[0].slot, layer, : start + len(run)]
                 cache[start:] = part[:, width:]
                 mask = torch.ones(len(run), len(cache), dtype=torch.bool, device=qkv.device).tril(start)
-                mixes.append(attention(part[:, :width], *cache.chunk(2, 1), heads=self._heads, mask=mask))
+                mixes.append(attention(part[:, :width], cache, self._heads, mask))
             return torch.cat(mixes)
 
         def hear(layer: int, queries: Tensor) -> Tensor:
             pairs = zip(queries.split(sizes), (self._audio[run[0].slot][layer] for run in runs), strict=True)
-            return torch.cat(
-                [attention(part, *audio.chunk(2, 1), heads=self._heads) for part, audio in pairs]
-            )
+            return torch.cat([attention(part, audio, self._heads) for part, audio in pairs])
 
         _, positions, tokens, first = torch.tensor(lines, device=self._network.device).T
         self._logits = self._network.decode(tokens, positions, attend, hear)

@@ -10,7 +10,7 @@ from s2s_handlers._engine.messages import Ready
 from s2s_handlers._engine.models.device import check_logits, has_fast_path, open_device, try_fast_path
 from s2s_handlers._engine.runner import Runner
 
-from .messages import Setup
+from .messages import Floats, Setup
 from .network import Network
 from .plain import PlainBackend
 from .runner import MAX_BATCH, MAX_STREAMS, Backend, Line, WhisperRunner
@@ -63,10 +63,11 @@ def count_slots(network: Network) -> int:
 
 def forced_logits(backend: Backend, count: int, batch: int) -> Tensor:
     """After each of `count` fixed tokens, fed `batch` at a time, for a fixed sound in the last slot."""
-    slot, found = backend.slots - 1, []
+    slot = backend.slots - 1
+    found: list[Floats] = []
     seconds = np.arange(32_000, dtype=np.float32) / 16_000
-    noise = np.random.default_rng(0).normal(0, 0.01, len(seconds)).astype(np.float32)
-    backend.encode(slot, 0.3 * np.sin(2000 * seconds**2) + noise)
+    noise = np.random.default_rng(0).normal(0, 0.01, len(seconds))
+    backend.encode(slot, (0.3 * np.sin(2000 * seconds**2) + noise).astype(np.float32))
     lines = [Line(slot, position, 100 + 7 * position, False) for position in range(count)]
     for start in range(0, count, batch):
         backend.decode(lines[start : start + batch])
