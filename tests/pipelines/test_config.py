@@ -59,6 +59,22 @@ def test_captions_are_on_by_default_only_where_the_stt_has_a_gpu(monkeypatch):
     assert load_config("cpu", ["conversation.captions=true"]).captions
 
 
+@pytest.mark.parametrize(
+    ("override", "kind", "model"),
+    [
+        ("llm.temperature=0", "engine", "Qwen/Qwen3-4B-Instruct-2507"),
+        ("llm.type=transformers", "transformers", "Qwen/Qwen3-4B-Instruct-2507"),
+        ("llm.model=Qwen/Qwen3-8B", "engine", "Qwen/Qwen3-8B"),
+        ("llm.model=Qwen/Qwen3-30B-A3B", "transformers", "Qwen/Qwen3-30B-A3B"),
+        ("llm.model=google/gemma-3-4b-it", "transformers", "google/gemma-3-4b-it"),
+    ],
+)
+def test_the_cuda_preset_uses_the_engine_for_the_models_that_it_runs(override, kind, model):
+    config = load_config("cuda", [override])
+    assert (config.stt.type, config.llm.type) == ("engine", kind)
+    assert (config.llm.options["model"], config.llm.options["device"]) == (model, "cuda")
+
+
 def test_layers_overlay_and_another_type_drops_the_options_below(load, tmp_path):
     (tmp_path / "base.yaml").write_text("extends: cpu\nllm: {temperature: 0.1, seed: 1}\nserver: {port: 1}")
     config = load("extends: base.yaml\nllm: {seed: 2}\nstt: transformers\nvad:\n", "server.max_calls=3")

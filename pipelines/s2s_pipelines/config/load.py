@@ -90,7 +90,10 @@ class _Merged:
         credentials.remember_all(self._values)
         values = {**self._values, "preset": preset, "notes": notes, "templates": templates(self._values)}
         for name in STAGES:
-            values[name] = self._stage((name,), name, values[name])
+            stage = values[name]
+            if stage.get("type") == "engine" and self.source((name, "type")) == f"the {preset} preset":
+                stage = stage | {"type": presets.torch_type(stage["model"])}
+            values[name] = self._stage((name,), name, stage)
         values["insert"] = {
             place: [
                 self._stage(("insert", place, index), "insert", entry)
@@ -116,8 +119,9 @@ class _Merged:
             self._sources[name, str(key)] = layer.source
         section = self._resolve(section, (name,), layer)
         below = self._values.get(name, {})
-        same_handler = section.get("type", below.get("type")) == below.get("type")
-        if name in STAGES and not same_handler:
+        old, new = below.get("type"), section.get("type", below.get("type"))
+        same_options = new == old or (new in presets.TORCH_TYPES and old in presets.TORCH_TYPES)
+        if name in STAGES and not same_options:
             for key in below.keys() - section.keys():
                 del self._sources[name, key]
             below = {}

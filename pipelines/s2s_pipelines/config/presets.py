@@ -1,5 +1,6 @@
 """The starting points that a config overlays."""
 
+import re
 from typing import Any
 
 from s2s_pipelines.hardware import Hardware
@@ -25,6 +26,17 @@ _CUDA_SIZES = [
     (0, None, None, "0.6B"),
 ]
 _LEAST_GPU_GB = 4.5
+# These two types take the same options. The engine is far quicker, and transformers runs more kinds of model.
+TORCH_TYPES = ("engine", "transformers")
+_ENGINE_MODELS = re.compile(
+    r"(openai/whisper-[\w.-]+|Qwen/Qwen3-[\d.]+B(-(Instruct|Thinking)-2507)?"
+    r"|meta-llama/Llama-3\.\d-\d+B-Instruct|HuggingFaceTB/SmolLM2-[\d.]+[MB]-Instruct)(@.+)?"
+)
+
+
+def torch_type(model: object) -> str:
+    """For a model that a config names in place of the preset's, without naming a type."""
+    return "engine" if _ENGINE_MODELS.fullmatch(str(model)) else "transformers"
 
 
 def choose(hardware: Hardware) -> tuple[str, str]:
@@ -48,8 +60,8 @@ def preset(name: str, hardware: Hardware) -> dict[str, Any]:
     if name == "cuda":
         memory = hardware.gpu_available_gb if hardware.gpu else float("inf")
         _, hearing, thinking, size = next(row for row in _CUDA_SIZES if memory >= row[0])
-        stt = {"type": "transformers", "model": hearing, "device": "cuda"} if hearing else _CPU_STT
-        llm = {"type": "transformers", "model": thinking, "device": "cuda"} if thinking else _CPU_LLM
+        stt = {"type": "engine", "model": hearing, "device": "cuda"} if hearing else _CPU_STT
+        llm = {"type": "engine", "model": thinking, "device": "cuda"} if thinking else _CPU_LLM
         tts = {"type": "qwen3", "model": _QWEN3_TTS.format(size)}
         if not hardware.gpu or hardware.gpu_problem:  # or it would choose the CPU by itself
             tts["backend"] = "cuda"

@@ -17,6 +17,7 @@ from s2s.rules import Rules
 from s2s.text.wake import letters
 from s2s_pipelines.config.functions import Function
 from s2s_pipelines.config.mqtt import Mqtt
+from s2s_pipelines.config.presets import TORCH_TYPES
 from s2s_pipelines.config.section import ONE_OR_MORE, Section, Strings
 from s2s_pipelines.config.server import Server
 
@@ -156,7 +157,7 @@ class Config(Section):
     def captions(self) -> bool:
         """They cost several transcriptions a turn, which by default only an STT on the GPU can spare."""
         asked = self.conversation.captions
-        return (self.preset, self.stt.type) == ("cuda", "transformers") if asked is None else asked
+        return self.preset == "cuda" and self.stt.type in TORCH_TYPES if asked is None else asked
 
 
 SECTIONS = tuple(name for name in Config.model_fields if name not in ("preset", "notes", "templates"))
