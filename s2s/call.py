@@ -2,11 +2,10 @@
 
 import inspect
 import logging
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Self
@@ -24,7 +23,8 @@ from s2s.audio import LISTENING_RATE, Resampler, silence
 from s2s.conductor import Conductor
 from s2s.conversation import WHOLE_CONVERSATION, Conversation, Scope
 from s2s.errors import Failure, Overloaded, Refused, SettingError, StageError
-from s2s.job import Chain, Channel, Job
+from s2s.job import Job
+from s2s.listener import Receiver
 from s2s.messages import Audio, Message, Role, Settings, Speech, ToolCall
 from s2s.playout import Speaker
 from s2s.reply import new_id
@@ -37,6 +37,7 @@ MAX_BACKLOG_SECONDS = 360
 MAX_WAITING_COMMANDS = 1024
 LAST_EVENTS_SECONDS = 10  # how long closing waits for the listeners
 _TICK = 0.032
+_MOST_QUIET_FRAMES = 16  # that wait for the call's thread to wake
 _INPUT_PATIENCE = 0.4  # seconds without audio, beyond the last chunk's length, that are only jitter
 
 Task = Callable[[], None]
@@ -73,12 +74,13 @@ class Call:
         self._observers = observers
         self._greeting = greeting
         self._inbox: SimpleQueue[Task] = SimpleQueue()
-        self._input: Channel[Audio | Task] = Channel(sys.maxsize)  # bounded by the two limits above
-        self._waiting: deque[Speech | Task] = deque()  # past the VAD, while the conductor is stalled
-        # Counters of seconds and of commands; each is written by one thread.
-        self._given = self._pulled = self._detected = self._conducted = 0.0
+        self._resampler = Resampler(LISTENING_RATE)
+        self._waiting: deque[Speech | Task] = deque()  # past the VAD
+        self._wake_probability = 0.0  # a frame below this can wait until the call's thread wakes anyway
+        # Each of these counters is written by one thread at a time.
+        self._seconds_received = self._seconds_detected = self._seconds_due = self._seconds_handled = 0.0
         self._commands_given = self._commands_done = 0
-        self._command_lock = threading.Lock()
+        self._input_lock = threading.Lock()
         self._uncommitted = False
         self._silent_from = 0.0
         self._conversation = Conversation(stages, settings, history_chars, self._emit, self._inbox.put)
@@ -86,7 +88,10 @@ class Call:
             stages, self._conversation, rules, self.speaker, self._emit, self._inbox.put
         )
         self._job = Job(settings)
-        self._job.on_cancel(lambda: self._input.close(discard=True))
+        receiver = Receiver(
+            lambda: self.muted, self._on_detected, self._on_vad_ended, self._conductor.recovered
+        )
+        self._listener = stages.listen(self._job, receiver)
         self._thread = threading.Thread(target=self._run, name="s2s-call", daemon=True)
         self._thread.start()
 
@@ -95,10 +100,12 @@ class Call:
         audio = microphone_audio(audio)
         if self.backlog + audio.seconds > MAX_BACKLOG_SECONDS:
             raise Overloaded(f"More than {MAX_BACKLOG_SECONDS} s of audio is waiting to be heard.")
-        self._given += audio.seconds
         self._uncommitted = True
         self._silent_from = time.monotonic() + min(audio.seconds, 1.0) + _INPUT_PATIENCE
-        self._input.put(Audio(silence(len(audio.samples)), audio.rate) if self.muted else audio)
+        with self._input_lock:
+            samples = self._resampler.convert(audio)
+            self._seconds_received += len(samples) / LISTENING_RATE
+            self._listener.put(silence(len(samples)) if self.muted else samples)
 
     def add(
         self,
@@ -218,7 +225,8 @@ class Call:
     @property
     def backlog(self) -> float:
         """Seconds of audio that were given and are not yet dealt with."""
-        return self._given - self._pulled + self._detected - self._conducted
+        before_vad = self._seconds_received - self._listener.seconds_done
+        return round(before_vad + max(0.0, self._seconds_due - self._seconds_handled), 6)
 
     def _command(self, command: Task, request_id: str | None = None, check: Task | None = None) -> bool:
         """Queue it, or else the `Fault` for what `check` raises. Returns whether it passed the check."""
@@ -238,11 +246,11 @@ class Call:
             except Refused as refusal:
                 self._emit(events.Fault(refusal.code, str(refusal), request_id=request_id))
 
-        with self._command_lock:
+        with self._input_lock:
             if self._commands_given - self._commands_done >= MAX_WAITING_COMMANDS:
                 raise Overloaded(f"More than {MAX_WAITING_COMMANDS} commands are waiting.")
             self._commands_given += 1
-            self._input.put(task)
+            self._listener.put(task)
         return fault is None
 
     def _flush(self) -> None:
@@ -253,23 +261,17 @@ class Call:
 
     # On the VAD's thread
 
-    def _microphone(self) -> Iterator[Audio | Task]:
-        resampler = Resampler(LISTENING_RATE)
-        for item in self._input:
-            if isinstance(item, Audio):
-                samples = resampler.convert(item)
-                # A mute also silences the audio that was still waiting.
-                yield Audio(silence(len(samples)) if self.muted else samples, LISTENING_RATE)
-                self._pulled += item.seconds
-            else:
-                yield item
-
-    def _detected_one(self, item: Any) -> None:
+    def _on_detected(self, item: Any) -> None:
+        self._waiting.append(item)
         if isinstance(item, Speech):
-            self._detected += item.audio.seconds
-        self._inbox.put(partial(self._waiting.append, item))
+            self._seconds_detected += item.audio.seconds
+            # Waking a thread costs more than the VAD does, and most frames are silence that changes nothing.
+            if item.probability < self._wake_probability and len(self._waiting) < _MOST_QUIET_FRAMES:
+                return
+        self._seconds_due = self._seconds_detected
+        self._inbox.put(lambda: None)
 
-    def _deafened(self, error: StageError | None) -> None:
+    def _on_vad_ended(self, error: StageError | None) -> None:
         if not self.closed:
             error = error or logs.stage_failed("vad", Failure("it stopped early"))
             fault = events.Fault("stage_failed", str(error), "vad")
@@ -281,8 +283,6 @@ class Call:
     def _run(self) -> None:
         try:
             self._emit(events.CallStarted())
-            links, on_recovery = self._stages.listening(), self._conductor.recovered
-            Chain(self._job, links, self._microphone(), self._detected_one, self._deafened, on_recovery)
             self._conversation.prepare_llm()
             while not self.closed:
                 self._work()
@@ -300,17 +300,27 @@ class Call:
     def _work(self) -> None:
         conductor = self._conductor
         try:
-            self._inbox.get(timeout=_TICK if conductor.awaits_silence else None)()
+            task = self._inbox.get(timeout=_TICK if conductor.awaits_silence else None)
         except Empty:
             # The client has stopped sending, perhaps muted. Its turn must still end.
             while conductor.awaits_silence and self.backlog < 0.001 and time.monotonic() > self._silent_from:
                 self._silent_from += _TICK
                 conductor.hear(Speech(Audio(silence(round(_TICK * LISTENING_RATE)), LISTENING_RATE), 0.0))
-        while self._waiting and not conductor.stalled and not self.closed:
+        else:
+            self._catch_up()  # so that the task sees the present time
+            task()
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        conductor = self._conductor
+        while True:
+            self._wake_probability = conductor.least_probability_of_note
+            if not self._waiting or conductor.stalled or self.closed:
+                return
             item = self._waiting.popleft()
             if isinstance(item, Speech):
                 conductor.hear(item)
-                self._conducted += item.audio.seconds
+                self._seconds_handled += item.audio.seconds
             else:
                 item()
                 self._commands_done += 1

@@ -70,6 +70,13 @@ class Conductor:
         return self._rules.detect and bool(self._state.turn or self._state.cut) and not self.stalled
 
     @property
+    def least_probability_of_note(self) -> float:
+        """A frame of the VAD that is below this can start or end nothing."""
+        state = self._state
+        timing = state.turn or state.onset or state.cut or state.awake_until is not None
+        return self._rules.threshold if self._rules.detect and not timing else 0.0
+
+    @property
     def idle(self) -> bool:
         state = self._state
         return self._activity == "listening" and not (state.turn or state.cut or state.onset)

@@ -25,13 +25,10 @@ class Leveller:
         self._release = 10 ** (-_RELEASE_DB_PER_SECOND * frame_size / LISTENING_RATE / 20)
         self._level = 0.0
 
-    def process(self, frames: Samples) -> Samples:
-        """Each row is a frame."""
-        gains = []
-        for level in frames.std(axis=1).tolist():
-            self._level = max(min(level, 1.0), self._level * self._release, _VAD_LEVEL / _VAD_MAX_GAIN)
-            gains.append(max(1.0, _VAD_LEVEL / self._level))
-        return frames * np.array(gains, np.float32)[:, None]
+    def gain(self, level: float) -> float:
+        """For the next frame, which has this level."""
+        self._level = max(min(level, 1.0), self._level * self._release, _VAD_LEVEL / _VAD_MAX_GAIN)
+        return max(1.0, _VAD_LEVEL / self._level)
 
 
 def levelled(frames: Sequence[Speech], threshold: float) -> Samples:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from s2s.answer import answer
 from s2s.apology import APOLOGY, RecordedApology
 from s2s.handler import Handler
-from s2s.job import Link
+from s2s.job import Job, Link
+from s2s.listener import ChainListener, Listener, Receiver, SharedVAD
 from s2s.messages import Audio, Finished, Prompt, Settings, Speech, Text, Transcript
 from s2s.outputs import only, part_of_reply
 from s2s.replay import Resume
 from s2s.tempo import Tempo
 from s2s.text import AnswerClauses, Clauses, Speakable
 from s2s.tools import ServerTool
+from s2s.vad import FrameVAD
 from s2s.watch import Watch
 
 LOCAL_DEADLINE = 30.0
@@ -58,7 +61,21 @@ class Stages:
         for handler in (self.stt, self.llm, self.tts):
             handler.check(settings)
 
-    def listening(self) -> list[Link]:
+    def listen(self, job: Job, receiver: Receiver) -> Listener:
+        return (
+            self._shared_vad.listen(job, receiver)
+            if self._shared_vad
+            else ChainListener(job, self._listening(), receiver)
+        )
+
+    @cached_property
+    def _shared_vad(self) -> SharedVAD | None:
+        vad = self.vad
+        if not isinstance(vad, FrameVAD) or getattr(vad.process, "__func__", None) is not FrameVAD.process:
+            return None
+        return None if self.before_vad or id(vad) in self.fallbacks else SharedVAD(vad)
+
+    def _listening(self) -> list[Link]:
         """A call cannot go on without these, so each has further tries."""
         links = self._links("before_vad", self.before_vad, Audio, only(Audio), "anywhere")
         links += self._links("vad", [self.vad], Audio, only(Speech), "anywhere")

@@ -76,7 +76,7 @@ def _usable_cores() -> int:
 cores = Cores(_usable_cores())
 
 
-def onnx_session(model: Path, threads: int) -> Any:
+def onnx_session(model: Path | bytes, threads: int) -> Any:
     """An onnxruntime session on the CPU whose threads sleep when they have no work."""
     import onnxruntime
 
@@ -85,4 +85,4 @@ def onnx_session(model: Path, threads: int) -> Any:
     options.inter_op_num_threads = 1
     options.log_severity_level = 4  # its errors reach us as exceptions
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

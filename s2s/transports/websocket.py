@@ -24,16 +24,14 @@ class Pacer:
         """Whether the client has played all that was sent, be it the reply or this server that is late."""
         return now >= self._dry_at
 
-    def top_up(
-        self, take: Callable[[int], Samples], now: float, slack: float = 0.0
-    ) -> tuple[Samples, float | None]:
+    def top_up(self, take: Callable[[int], Samples], now: float) -> tuple[Samples, float | None]:
         """The samples that are due, and the wait for the next; None if it is the speaker that lags."""
         self._dry_at = max(self._dry_at, now)
-        wanted = max(round((now + self._lead + 1.5 * slack - self._dry_at) * RATE), 0)
+        wanted = max(round((now + self._lead - self._dry_at) * RATE), 0)
         samples = take(wanted)
         self._dry_at += len(samples) / RATE
         if len(samples) == wanted:
-            return samples, min(STEP, self._lead / 2) + slack / 2
+            return samples, min(STEP, self._lead / 2)
         # Asking once more as the client runs out is how the speaker learns that it must refill.
         return samples, self._dry_at - now if len(samples) else None
 
@@ -100,7 +98,7 @@ class WebSocketCall:
             if reply_id:
                 now = time.monotonic()
                 take = partial(speaker.take, reply_id=reply_id, ran_dry=pacer.ran_dry(now))
-                samples, wait = pacer.top_up(take, now, self.session.slack())
+                samples, wait = pacer.top_up(take, now)
                 self.session.send_audio(samples)
             timer = None if wait is None else loop.call_later(wait, self._wake.set)
             await self._wake.wait()

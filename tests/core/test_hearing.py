@@ -80,5 +80,5 @@ def test_each_sentence_is_raised_by_itself_and_the_noise_between_is_not_raised_m
 def test_a_vad_gets_quiet_sound_raised_by_20_db_at_most_and_loud_sound_as_it_is():
     leveller = Leveller(500)
     for peak, gain in [(0.001, 10), (0.5, 1)]:
-        rows = tone(1, level=peak).samples.reshape(-1, 500)
-        np.testing.assert_allclose(leveller.process(rows), rows * gain, rtol=1e-5)
+        levels = tone(1, level=peak).samples.reshape(-1, 500).std(axis=1)
+        np.testing.assert_allclose(list(map(leveller.gain, levels)), gain, rtol=1e-5)

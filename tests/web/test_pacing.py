@@ -15,7 +15,6 @@ from s2s.messages import Audio
 from s2s.playout import Playout, Speaker
 from s2s.script import Script
 from s2s.transports.realtime.formats import G711, Narrower, Pcm
-from s2s.transports.realtime.intake import Intake, slack_for
 from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Session
 from s2s.transports.realtime.setup import Setup
 from s2s.transports.webrtc import Microphone, PacketOrder, SpeakerTrack
@@ -26,28 +25,14 @@ from tests.fakes import tone
 RATE = 24_000
 
 
-@given(st.lists(st.floats(0, 0.03), min_size=1, max_size=200), st.sampled_from([0, 0.1]))
-def test_the_pacer_stays_its_lead_ahead_however_late_it_wakes(lateness, slack):
+@given(st.lists(st.floats(0, 0.03), min_size=1, max_size=200))
+def test_the_pacer_stays_its_lead_ahead_however_late_it_wakes(lateness):
     pacer, now, sent = Pacer(0.06), 100.0, 0
     for late in lateness:
-        samples, wait = pacer.top_up(silence, now, slack)
+        samples, wait = pacer.top_up(silence, now)
         sent += len(samples)
-        assert sent / RATE == pytest.approx(now - 100 + 0.06 + 1.5 * slack, abs=1 / RATE)
+        assert sent / RATE == pytest.approx(now - 100 + 0.06, abs=1 / RATE)
         now += wait + late
-
-
-@pytest.mark.parametrize(
-    ("calls", "pieces"), [(4, [0.02] * 7), (11, [0.04] * 3 + [0.02]), (500, [0.1, 0.04])]
-)
-def test_input_is_gathered_only_in_a_crowd_and_its_end_is_not_kept(calls, pieces):
-    async def speak():
-        heard = asyncio.Queue()
-        intake = Intake(heard.put_nowait, lambda: slack_for(calls))
-        for _ in range(7):
-            intake.take(bytes(960), RATE)
-        return [(await asyncio.wait_for(heard.get(), 30)).seconds for _ in pieces]
-
-    assert asyncio.run(speak()) == pytest.approx(pieces, abs=0.002)
 
 
 def test_the_track_is_silent_between_replies_and_clean_after():

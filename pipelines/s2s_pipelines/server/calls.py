@@ -14,7 +14,6 @@ from starlette.responses import JSONResponse
 
 from s2s import S2SError
 from s2s.transports.realtime.announcer import encode_error, new_id
-from s2s.transports.realtime.intake import slack_for
 from s2s.transports.realtime.requests import Refusal, read_json, validate
 from s2s.transports.realtime.session import Connect, Peer, Session
 from s2s.transports.realtime.setup import Setup
@@ -58,7 +57,6 @@ def _admit(models: Models, client: HTTPConnection, changes: dict[str, Any] | Non
         peer,
         own_events=query.get("events") == "s2s",
         max_seconds=server.max_call_seconds,
-        slack=lambda: slack_for(len(models.sessions)),
     )
     models.sessions[session] = WEBRTC_COST if peer.has_audio_track else 1
     session.on_close = lambda: models.sessions.pop(session, None)

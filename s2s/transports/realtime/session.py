@@ -55,12 +55,10 @@ class Session:
         *,
         own_events: bool = False,
         max_seconds: float | None = None,
-        slack: Callable[[], float] = lambda: 0.0,
     ) -> None:
         self.closed = False
         self.failed = False
         self.on_close: Callable[[], object] = lambda: None
-        self.slack = slack  # see `slack_for`
         self._id = new_id("sess")
         self._loop = asyncio.get_running_loop()
         self._setup, self._peer = setup, peer
@@ -83,7 +81,7 @@ class Session:
             settings=setup.settings,
             rules=setup.rules,
         )
-        self._intake = Intake(self.call.hear, slack)
+        self._intake = Intake(self.call.hear)
         if max_seconds:
             message = f"The call has reached this server's limit of {max_seconds:g} s."
             self._timers["limit"] = self._loop.call_later(max_seconds, self.end, "session_expired", message)
@@ -151,8 +149,6 @@ class Session:
     def _obey(self, request: requests.Request) -> None:
         # Clients need not name their events, nor name them uniquely.
         request_id = f"{next(self._numbers)}:{request.type}:{request.event_id or ''}"
-        if not isinstance(request, requests.AudioAppend):
-            self._intake.flush()  # a command acts on all the audio before it
         match request:
             case requests.AudioAppend():
                 self._append(request.audio)

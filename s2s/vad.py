@@ -1,0 +1,66 @@
+"""A VAD that scores frames of one size, so that one pass of its model can serve many calls."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from s2s.audio import LISTENING_RATE, silence
+from s2s.errors import S2SError
+from s2s.handler import Handler
+from s2s.job import Job
+from s2s.level import Leveller
+from s2s.messages import Audio, Samples, Speech
+
+State = TypeVar("State")
+
+
+class FrameVAD(Handler[Audio, Speech], Generic[State]):
+    frame_size: int
+
+    @abstractmethod
+    def new_state(self) -> State:
+        """What the model remembers of one microphone."""
+
+    @abstractmethod
+    def detect(self, frames: Samples, states: Sequence[State]) -> Sequence[float]:
+        """The probability of speech in each row, which is the next frame of that state's microphone."""
+
+    def process(self, items: Iterator[Audio], job: Job) -> Iterator[Speech]:
+        stream = FrameStream(self)
+        for audio in items:
+            if audio.rate != LISTENING_RATE:
+                raise S2SError(f"A VAD takes audio at {LISTENING_RATE} Hz, not {audio.rate}.")
+            for frame in stream.cut(audio.samples):
+                yield Speech(Audio(frame, LISTENING_RATE), *self.score([stream], [frame]))
+        if len(rest := stream.rest):
+            padded = np.pad(rest, (0, self.frame_size - len(rest)))
+            yield Speech(Audio(rest, LISTENING_RATE), *self.score([stream], [padded]))
+
+    def score(self, streams: Sequence["FrameStream"], frames: Sequence[Samples]) -> Sequence[float]:
+        """One frame of each stream."""
+        # np.stack would let go of the GIL for every row.
+        rows = np.frombuffer(b"".join(frame.data for frame in frames), np.float32).reshape(len(frames), -1)
+        if not np.isfinite(rows).all():  # one NaN would stay in a recurrent model for the rest of the call
+            rows = np.nan_to_num(rows, posinf=1, neginf=-1)
+        levels = rows.std(axis=1).tolist()
+        gains = [[stream.leveller.gain(level)] for stream, level in zip(streams, levels, strict=True)]
+        return self.detect(rows * np.array(gains, np.float32), [stream.state for stream in streams])
+
+
+class FrameStream:
+    """One microphone, on its way through a `FrameVAD`."""
+
+    def __init__(self, vad: FrameVAD[Any]) -> None:
+        self.state = vad.new_state()
+        self.leveller = Leveller(vad.frame_size)
+        self.rest = silence(0)  # less than a frame
+        self._size = vad.frame_size
+
+    def cut(self, samples: Samples) -> Samples:
+        """The frames that are now whole, a row each."""
+        joined = np.concatenate([self.rest, samples], dtype=np.float32)
+        end = len(joined) - len(joined) % self._size
+        self.rest = joined[end:]
+        return joined[:end].reshape(-1, self._size)
