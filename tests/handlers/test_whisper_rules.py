@@ -101,12 +101,13 @@ def test_unreadable_speech_and_doubtful_words_are_told_from_no_words(seconds, re
     [
         (["One.", "One.", "Two."], "One. Two."),
         (["One, two.", "One.", "Two."], "One, two."),  # slow speech, with nothing missing
+        (["0161 496 0123"], None),
         (["Enough words. " * 2 + "They fill the time that the speech took to say, and more."], None),
     ],
 )
 def test_too_few_words_for_the_speech_are_checked_against_its_halves(texts, heard):
-    audio, stt = sound(7), Scripted(*(Reading(text, True, -0.2, 0.01) for text in texts))
-    audio.samples[48_000:64_000] = 0
+    audio, stt = sound(5), Scripted(*(Reading(text, True, -0.2, 0.01) for text in texts))
+    audio.samples[36_000:48_000] = 0
     assert run(stt, audio)[0].text == (heard or texts[0])
     assert len(stt.pieces) == len(texts)
 

@@ -37,8 +37,8 @@ LABELLED = 0.15  # a sound label's chance; speech stays under 0.1, and noise is 
 FEW_WORDS = 3  # seconds
 GIBBERISH = -2  # a confidence under which no word can be trusted
 DOUBTFUL = -1.2  # a confidence under which a word or two may be a sneeze
-SPLITTABLE = 6  # seconds; the halves of less would be too short to read well
-SLOW_SPEECH = 12  # bytes of text for each loud second; reading aloud gives about 20
+LONG_NOISE = 6  # seconds; a shorter sound without words is not searched for them
+SLOW_SPEECH = 6  # letters for each loud second; reading aloud gives about 20, and hesitant talk about 10
 MORE_TEXT = 1.2  # times as much, for the halves to have found words that the whole lacks
 MOST_TOKENS = 220  # that the decoder can write for one window
 # Seconds for one short clip from every call. A call needs about two in a turn of 11 s, and callers begin
@@ -154,12 +154,14 @@ class Whisper(Handler[Audio, Transcript]):
 
     def _hear_piece(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         whole, seconds = self._read(samples, last, job), len(samples) / LISTENING_RATE
-        size = len(whole.text.encode())
-        if seconds <= SPLITTABLE or not (whole.unreadable or size < SLOW_SPEECH * loud_seconds(samples)):
+        size = spoken_length(whole.text)
+        if seconds <= (FEW_WORDS if whole.text else LONG_NOISE):
             return whole
-        cut, last = quiet_point(samples, seconds / 3, seconds * 2 / 3), whole.language or last
+        if not whole.unreadable and size >= SLOW_SPEECH * loud_seconds(samples):
+            return whole
+        cut, last = quiet_point(samples, 0.2 * seconds, 0.8 * seconds), whole.language or last
         halves = joined([self._hear_piece(half, last, job) for half in (samples[:cut], samples[cut:])])
-        return halves if whole.unreadable or len(halves.text.encode()) > MORE_TEXT * size else whole
+        return halves if whole.unreadable or spoken_length(halves.text) > MORE_TEXT * size else whole
 
     def _read(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         seconds = len(samples) / LISTENING_RATE
@@ -218,6 +220,11 @@ def chances(logits: Scores) -> Scores:
         raise S2SError("Whisper's output is not a number. Try a wider dtype.")
     weights = np.exp(logits - top)
     return weights / weights.sum()
+
+
+def spoken_length(text: str) -> int:
+    """About how many English letters take as long to say: one for each byte, and a word for a digit."""
+    return len(text.encode()) + 4 * sum(map(str.isdigit, text))
 
 
 def joined(parts: Sequence[Transcript]) -> Transcript:
