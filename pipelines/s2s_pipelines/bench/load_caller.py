@@ -234,6 +234,8 @@ class LoadCaller:
                 turn, usage = self._playing.turn, event["response"].get("usage") or {}
                 turn.status = event["response"]["status"]
                 turn.usage = {key: usage.get(key, 0) for key in ("input_tokens", "output_tokens")}
+                if error := (event["response"].get("status_details") or {}).get("error"):
+                    self._outcome.errors.append(f"A reply failed: {error.get('code')}")
             case "s2s.delays":
                 self._playing.turn.stages = event["delays"]
             case "input_audio_buffer.speech_started":
