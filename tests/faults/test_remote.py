@@ -22,7 +22,7 @@ class Remote(BaseHTTPRequestHandler):
                 {"data": [{"id": "m", "owned_by": "library" if self.server.kind == "ollama" else "x"}]}
             )
         elif self.path == "/api/ps":
-            model = {"name": "m:latest", "size": 10, "size_vram": self.server.on_gpu}
+            model = {"name": "m:latest", "size": 10, "size_vram": self.server.on_gpu, "context_length": 2048}
             self.answer({"models": [model] if self.server.loaded.is_set() else []})
 
     def do_POST(self):
@@ -78,6 +78,17 @@ def test_ollama_gets_a_local_models_deadline_unless_its_model_is_on_a_gpu(on_gpu
         until(lambda: assistant.ready)
         assert list(assistant.chat("Hello")) == ["Here."]
         assert assistant._stages.thinking()[0].deadline == deadline
+
+
+def test_ollamas_context_sizes_the_history_and_a_question_that_it_would_cut_is_refused(monkeypatch):
+    monkeypatch.setattr("s2s_handlers.llm._ollama._TRUSTED", 0)
+    with served("ollama") as (assistant, loaded):
+        loaded.set()
+        until(lambda: assistant.ready)
+        assert list(assistant.chat("word " * 1000)) == ["Here."]
+        assert assistant._stages.llm.context_tokens == 2048 - 512
+        with pytest.raises(S2SError, match="too long"):
+            list(assistant.chat("word " * 3000))
 
 
 def test_a_silent_server_is_given_up_on_and_the_next_turn_works(monkeypatch):

@@ -20,6 +20,7 @@ class Ollama:
         self._seen_until = 0.0
         self.loading = False
         self.on_gpu = False  # the whole model is known to be
+        self.context: int | None = None  # tokens; it cuts a longer prompt without a word
 
     def wake(self, job: Job) -> None:
         """Begin to load the model, unless it is in memory."""
@@ -31,6 +32,7 @@ class Ollama:
             found = next((model for model in running["models"] if model["name"].lower() in names), None)
             self._seen_until = time.monotonic() + _TRUSTED
             if found:
+                self.context = found.get("context_length")
                 self.on_gpu = found["size_vram"] >= found["size"]
             else:
                 log.info("Ollama is loading %s", self._model)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 PATH = "chat/completions"
 _CUT_TOOL_CALL = "max_tokens cut a tool call short"
 _USUAL_REPLY_TOKENS = 512
+_CPU_HISTORY_TOKENS = 2000  # more would slow each reply
 _OPENAI_CONTEXT = 100_000  # it lists none; its chat models have at least this
 _CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window")  # vLLM, OpenRouter, Groq
 _CONTEXT_EXCEEDED = re.compile(
@@ -49,7 +50,7 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
     ) -> None:
         self._fixed = {"model": model, "temperature": temperature, "stream_options": {"include_usage": True}}
         self._extra = extra_body or {}
-        self._max_tokens = max_tokens
+        self._max_tokens, self._given_context = max_tokens, context
         self._takes_words_with_calls = True  # older Mistral models do not, which only their refusal tells
         # OpenAI's newer models refuse the old name, and many other servers know no other.
         renamed = re.match(r"https://[^/]*\bopenai\.(azure\.)?com\b", base_url)
@@ -83,11 +84,15 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
         if self._ollama:
             self._ollama.wake(job)
             self.remote = self._ollama.on_gpu  # on a CPU it needs the time of any model there
+            self.history_tokens = None if self._ollama.on_gpu else _CPU_HISTORY_TOKENS
+            if self._ollama.context:
+                self._set_context(min(self._ollama.context, self._given_context or self._ollama.context))
 
     def process(self, items: Iterator[Prompt], job: Job) -> Iterator[Text | ToolCall | Usage]:
         for prompt in items:
             self.check(replace(job.settings, tools=prompt.tools))
             self.prepare(prompt, job)
+            self._check_question(prompt)
             while True:
                 if not (with_words := self._takes_words_with_calls):
                     bare = (replace(m, text="") if m.tool_calls else m for m in in_order(prompt.messages))
@@ -101,6 +106,13 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
                     else:
                         prompt = self._shorter(prompt, error)
                     job.keep_alive()
+
+    def _check_question(self, prompt: Prompt) -> None:
+        """Other servers refuse one that does not fit, but Ollama would answer a part of it."""
+        if self._ollama and self._ollama.context and prompt.messages:
+            text = prompt.messages[-1].text if prompt.messages[-1].role == "user" else ""
+            if min(self.count_tokens(text), len(text) // 4) > self._ollama.context:  # both are estimates
+                raise TooLong("The question is too long for Ollama's context. Raise OLLAMA_CONTEXT_LENGTH.")
 
     def _set_context(self, context: int) -> None:
         self.context_tokens = context - min(self._max_tokens or _USUAL_REPLY_TOKENS, context // 2)
