@@ -264,6 +264,7 @@ class Conductor:
 
         judged = self._rules.detect and self._rules.min_wait < self._rules.max_wait
         audio = self._recording.cut(command.start, command.end, self._rules.threshold)
+        overheard = self._state.turn and self._state.turn.ignored
         self._captions.stop()
         self._utterance = Utterance(
             self._stages,
@@ -272,6 +273,7 @@ class Conductor:
             on_transcript,
             on_verdict if judged else None,
             self.recovered,
+            awaited_phrases=self._rules.wake_phrases if overheard else (),
         )
 
     def _on_transcript(self, request: int, transcript: Transcript, error: StageError | None) -> None:

@@ -10,6 +10,7 @@ _NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+_PRIVATE_DOMAINS = (".localhost", ".local", ".lan", ".home.arpa", ".internal")
 
 
 def disable_telemetry() -> None:
@@ -26,3 +27,12 @@ def is_loopback(url: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0, and people copy it
+
+
+def is_private(url: str) -> bool:
+    """Whether the URL is surely on this machine or its own network. No name is looked up."""
+    host = (urlsplit(url).hostname or "").rstrip(".")
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)

@@ -1,8 +1,8 @@
 """The handlers that all calls share, and the chain that each kind of job runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from s2s.answer import answer
@@ -15,6 +15,7 @@ from s2s.outputs import only, part_of_reply
 from s2s.replay import Resume
 from s2s.tempo import Tempo
 from s2s.text import AnswerClauses, Clauses, Speakable
+from s2s.text.wake import addressed
 from s2s.tools import ServerTool
 from s2s.vad import FrameVAD
 from s2s.watch import Watch
@@ -33,6 +34,7 @@ class Stages:
     stt: Handler[Audio, Transcript]
     llm: Handler[Prompt, Any]
     tts: Handler[Text, Any]
+    wake_stt: Handler[Audio, Transcript] | None = None  # listens for the phrase, if `stt` is on the internet
     before_vad: Sequence[Handler[Audio, Audio]] = ()
     after_stt: Sequence[Handler[Transcript, Transcript]] = ()
     before_llm: Sequence[Handler[Prompt, Prompt]] = ()
@@ -81,13 +83,19 @@ class Stages:
         links += self._links("vad", [self.vad], Audio, only(Speech), "anywhere")
         return [replace(link, spares=(*link.spares, link, link)) for link in links]
 
-    def transcribing(self, seconds: float) -> list[Link]:
+    def transcribing(self, seconds: float, awaited_phrases: Sequence[str] = ()) -> list[Link]:
+        """`awaited_phrases` are the wake phrases of a call that is asleep."""
+
         def stretched(link: Link) -> Link:
             deadline = link.deadline * max(1, seconds / _USUAL_TURN)
             return replace(link, deadline=deadline, spares=list(map(stretched, link.spares)))
 
         (stt,) = self._links("stt", [self.stt], Audio, only(Transcript))
-        return [stretched(stt), *self._links("after_stt", self.after_stt, Transcript, only(Transcript))]
+        links = [stretched(stt), *self._links("after_stt", self.after_stt, Transcript, only(Transcript))]
+        if self.wake_stt and awaited_phrases:
+            (gate,) = self._links("stt", [self.wake_stt], Audio, only(Audio))
+            links.insert(0, replace(gate, process=partial(_only_addressed, awaited_phrases)))
+        return links
 
     def judging(self) -> list[Link]:
         return self._links("turn", [self.turn], object, only(Finished))
@@ -153,6 +161,16 @@ class Stages:
             return replace(first, spares=[second])
 
         return [with_fallback(link(handler)) for handler in handlers]
+
+
+def _only_addressed(
+    phrases: Sequence[str], stt: Handler[Audio, Transcript], items: Iterator[Audio], job: Job
+) -> Iterator[Audio]:
+    """Pass on only the speech that has a wake phrase in it."""
+    for audio in items:
+        text = " ".join(part.text for part in stt.process(iter([audio]), job))
+        if addressed(text, phrases) is not None:
+            yield audio
 
 
 def _is_text(item: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from s2s.audio import LISTENING_RATE
 from s2s.errors import StageError
@@ -52,6 +52,7 @@ class Utterance:
         on_verdict: Callable[[Finished, StageError | None], None] | None,
         on_recovery: Callable[[StageError], None],
         deadline: Callable[[], float] = time.monotonic,
+        awaited_phrases: Sequence[str] = (),
     ) -> None:
         self.asked = time.monotonic()
         self._job = Job(settings, deadline)
@@ -69,7 +70,7 @@ class Utterance:
             evidence.put(transcript)
             evidence.close()
 
-        links = stages.transcribing(audio.seconds)
+        links = stages.transcribing(audio.seconds, awaited_phrases)
         Chain(self._job, links, [audio], transcripts.append, transcribed, on_recovery)
         if on_verdict:
 

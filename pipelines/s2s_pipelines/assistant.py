@@ -21,7 +21,7 @@ from s2s.stages import Stages
 from s2s.text import load_rules, spoken_language
 from s2s.tools import ServerTool
 from s2s_handlers import _hub
-from s2s_pipelines import extras, memory, read_back
+from s2s_pipelines import extras, memory, read_back, wake
 from s2s_pipelines.config import Config, ConfigError, Stage, load_config
 from s2s_pipelines.config.schema import STAGES
 from s2s_pipelines.tools import Toolbox
@@ -136,6 +136,8 @@ class Assistant:
             loaded: dict[str, Any] = {
                 place: [self._load(place, stage) for stage in stages] for place, stages in config.insert
             }
+            if listener := wake.wake_stt(config):
+                loaded["wake_stt"] = self._load("the wake phrase's STT", listener)
             for name in STAGES:
                 loaded[name] = self._load(name, getattr(config, name))
                 if name == "llm" and self.tools:

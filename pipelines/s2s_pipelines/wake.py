@@ -1,0 +1,18 @@
+"""Which STT listens for the wake phrase."""
+
+from s2s.network import is_private
+from s2s_pipelines.config import Config, Stage, load_config
+
+
+def wake_stt(config: Config) -> Stage | None:
+    """A local one, if all the talk in the room would otherwise be sent to the internet."""
+    if config.conversation.wake_phrase and _on_the_internet(config.stt):
+        return load_config("cpu").stt
+    return None
+
+
+def _on_the_internet(stage: Stage | None) -> bool:
+    if stage is None:
+        return False
+    url = (stage.defaults | stage.options).get("base_url")
+    return (isinstance(url, str) and not is_private(url)) or _on_the_internet(stage.fallback)
