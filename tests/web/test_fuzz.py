@@ -64,6 +64,9 @@ EVENTS = [
     *({"type": f"input_audio_buffer.{verb}", "event_id": "a"} for verb in ("commit", "clear")),
     {"type": "response.create", "response": {**REPLY, "audio": {"output": OUTPUT}, "metadata": {"a": "b"}}},
     {"type": "response.create"},
+    {"type": "response.create", "response": {**REPLY, "conversation": "none", "input": ITEMS}},
+    {"type": "response.create", "response": {"conversation": "none", "output_modalities": ["text"]}},
+    {"type": "response.create", "response": {"input": [{"type": "item_reference", "id": "a"}]}},
     {"type": "response.cancel", "response_id": None},
     {"type": "output_audio_buffer.clear"},
 ]
@@ -128,7 +131,9 @@ def test_no_event_ends_a_call_or_leaves_a_response_open(serve, caplog):
         ):
             session.receive(json.dumps(event))
         async with asyncio.timeout(PATIENCE):
-            while session.reply_id or not any(e.get("item", {}).get("id") == "end" for e in peer.events):
+            while not any(e.get("item", {}).get("id") == "end" for e in peer.events):
+                await play()
+            while len(of_type(peer.events, "response.created")) > len(of_type(peer.events, "response.done")):
                 await play()
         session.close()
         return peer.events
@@ -140,7 +145,7 @@ def test_no_event_ends_a_call_or_leaves_a_response_open(serve, caplog):
             [e["response"]["id"] for e in of_type(events, f"response.{end}")] for end in ("created", "done")
         )
         errors = [event["error"] for event in of_type(events, "error")]
-        assert begun == done, seed
+        assert sorted(begun) == sorted(done), seed
         assert not [e for e in errors if e["type"] != "invalid_request_error" or len(e["message"]) > 800], (
             seed
         )
