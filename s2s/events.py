@@ -4,6 +4,7 @@ A user's turn: SpeechStarted, any PartialTranscripts, then one of TurnCommitted 
 Sound over a reply is announced only once it is known to interrupt; otherwise it has only TurnDropped.
 So has speech that a sleeping call overhears, and that event holds none of its words.
 A reply: ReplyStarted, any of ReplySounding and ReplyText, then exactly one ReplyEnded.
+Replies overlap only when a Realtime client asks for a written one out of band.
 """
 
 from collections.abc import Mapping
