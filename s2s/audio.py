@@ -18,7 +18,7 @@ def from_pcm16(data: bytes) -> Samples:
 
 
 def to_pcm16(samples: Samples) -> bytes:
-    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
+    return np.minimum(np.maximum(np.rint(samples * 32768), -32768), 32767).astype("<i2").tobytes()
 
 
 class Resampler:

@@ -4,11 +4,10 @@ Levels are the RMS of a VAD's frame, where 1 is full scale.
 """
 
 from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
 
-from s2s.audio import LISTENING_RATE, silence
+from s2s.audio import LISTENING_RATE
 from s2s.messages import Samples, Speech
 
 # A VAD needs less than an STT, and its gain also raises the room's noise and what is left of an echo.
@@ -33,15 +32,19 @@ class Leveller:
 
 def levelled(frames: Sequence[Speech], threshold: float) -> Samples:
     """The frames joined, for an STT. Only speech sets the gain, so the noise in a pause does not swell."""
-    samples = np.concatenate([silence(0), *(frame.audio.samples for frame in frames)])
-    voiced = np.array([frame.probability >= threshold and frame.audio.seconds > 0 for frame in frames])
+    # No numpy call is made for each frame: each would let go of the GIL, which in a crowd is slow to return.
+    frames = [frame for frame in frames if len(frame.audio.samples)]
+    parts = (np.asarray(frame.audio.samples, np.float32).tobytes() for frame in frames)
+    samples = np.frombuffer(bytearray().join(parts), np.float32)
+    voiced = np.array([frame.probability >= threshold for frame in frames])
     if not voiced.any():
         return samples
-    ends = np.cumsum([len(frame.audio.samples) for frame in frames])[voiced]
-    levels = np.nan_to_num([frame.audio.samples.std() for frame in compress(frames, voiced)])
+    sizes = np.array([len(frame.audio.samples) for frame in frames])
+    mean, power = (np.add.reduceat(it, sizes.cumsum() - sizes) / sizes for it in (samples, samples**2))
+    ends, levels = sizes.cumsum()[voiced], np.nan_to_num(np.sqrt(abs(power - mean**2)))[voiced].tolist()
     reach = _NEIGHBOURHOOD * LISTENING_RATE
     spans = zip(ends.searchsorted(ends - reach), ends.searchsorted(ends + reach), strict=True)
-    loudest = np.array([levels[first:last].max() for first, last in spans])
+    loudest = np.array([max(levels[first:last]) for first, last in spans])
     gains = _STT_LEVEL / loudest.clip(_STT_LEVEL / _STT_MAX_GAIN, _STT_LEVEL)
     if gains.max() == 1:
         return samples

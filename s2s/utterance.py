@@ -8,7 +8,7 @@ from s2s.audio import LISTENING_RATE
 from s2s.errors import StageError
 from s2s.job import Chain, Channel, Job
 from s2s.level import levelled
-from s2s.messages import Audio, Finished, Settings, Speech, Transcript
+from s2s.messages import Audio, Finished, Samples, Settings, Speech, Transcript
 from s2s.stages import Stages
 
 
@@ -16,7 +16,8 @@ class Recording:
     """Its length is the call's clock."""
 
     def __init__(self) -> None:
-        self._frames: deque[tuple[int, Speech]] = deque()  # each with the index of its first sample
+        # The index of its first sample, its samples and its probability. The collector skips such tuples.
+        self._frames: deque[tuple[int, Samples, float]] = deque()
         self._end = 0
 
     @property
@@ -24,7 +25,7 @@ class Recording:
         return self._end / LISTENING_RATE
 
     def append(self, frame: Speech) -> None:
-        self._frames.append((self._end, frame))
+        self._frames.append((self._end, frame.audio.samples, frame.probability))
         self._end += len(frame.audio.samples)
 
     def forget_before(self, seconds: float) -> None:
@@ -34,9 +35,10 @@ class Recording:
     def cut(self, start: float, end: float, threshold: float) -> Audio:
         """That stretch, with quiet speech raised. `threshold` is the VAD's."""
         first, last = round(start * LISTENING_RATE), round(end * LISTENING_RATE)
-        kept = [(at, frame) for at, frame in self._frames if first - len(frame.audio.samples) < at < last]
+        kept = [frame for frame in self._frames if first - len(frame[1]) < frame[0] < last]
         offset = kept[0][0] if kept else 0
-        samples = levelled([frame for _, frame in kept], threshold)
+        frames = [Speech(Audio(part, LISTENING_RATE), probability) for _, part, probability in kept]
+        samples = levelled(frames, threshold)
         return Audio(samples[max(0, first - offset) : last - offset], LISTENING_RATE)
 
 

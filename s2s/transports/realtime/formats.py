@@ -76,16 +76,17 @@ class _Converter:
     def __init__(self, source_rate: int, rate: int) -> None:
         self.source_rate = source_rate
         self._step, outputs = Fraction(source_rate, rate).as_integer_ratio()
-        self._taps = _filter_taps(self._step, outputs)
-        self._reach = (len(self._taps) - self._step) // 2
+        self._taps = _filter_taps(self._step, outputs).T.copy()
+        self._reach = (self._taps.shape[1] - self._step) // 2
         self._held = silence(self._reach)
 
     def convert(self, samples: Samples) -> Samples:
         held = np.concatenate([self._held, samples])
         count = max(0, (len(held) - 2 * self._reach) // self._step)
         self._held = held[count * self._step :]
-        windows = np.ndarray((count, len(self._taps)), np.float32, held, strides=(4 * self._step, 4))
-        return np.einsum("wt,to->ow", windows, self._taps).T.ravel()  # `@` could wake BLAS's threads
+        shape = count, 1, self._taps.shape[1]
+        windows = np.ndarray(shape, np.float32, held, strides=(4 * self._step, 0, 4))
+        return np.vecdot(windows, self._taps).ravel()  # `@` would copy the windows, and wake BLAS's threads
 
     def flush(self) -> Samples:
         return self.convert(silence(self._reach + self._step - 1))
