@@ -24,10 +24,12 @@ class Pacer:
         """Whether the client has played all that was sent, be it the reply or this server that is late."""
         return now >= self._dry_at
 
-    def top_up(self, take: Callable[[int], Samples], now: float) -> tuple[Samples, float | None]:
+    def top_up(
+        self, take: Callable[[int], Samples], now: float, extra: float = 0.0
+    ) -> tuple[Samples, float | None]:
         """The samples that are due, and the wait for the next; None if it is the speaker that lags."""
         self._dry_at = max(self._dry_at, now)
-        wanted = max(round((now + self._lead - self._dry_at) * RATE), 0)
+        wanted = max(round((now + self._lead + extra - self._dry_at) * RATE), 0)
         samples = take(wanted)
         self._dry_at += len(samples) / RATE
         if len(samples) == wanted:
@@ -40,7 +42,7 @@ class WebSocketCall:
     has_audio_track = False
 
     def __init__(self, connect: Connect, lead: float) -> None:
-        self._lead = lead
+        self._lead, self._extra_lead = lead, 0.0
         self._outbox: asyncio.Queue[str | None] = asyncio.Queue()
         self._unsent = 0
         self._wake = asyncio.Event()
@@ -69,6 +71,11 @@ class WebSocketCall:
         if self._unsent > MAX_UNSENT_BYTES:  # the client has stopped reading
             self.hang_up()
 
+    def get_ahead(self, seconds: float) -> None:
+        """Send this much more audio now, since the server is about to stall."""
+        self._extra_lead = seconds
+        self._wake.set()
+
     def hang_up(self) -> None:
         self.session.close()
         self._outbox.put_nowait(None)
@@ -94,11 +101,11 @@ class WebSocketCall:
             self._wake.clear()
             if reply_id != self.session.reply_id:
                 reply_id, pacer = self.session.reply_id, Pacer(self._lead)
-            wait = None
+            wait, extra, self._extra_lead = None, self._extra_lead, 0.0
             if reply_id:
                 now = time.monotonic()
                 take = partial(speaker.take, reply_id=reply_id, ran_dry=pacer.ran_dry(now))
-                samples, wait = pacer.top_up(take, now)
+                samples, wait = pacer.top_up(take, now, extra)
                 self.session.send_audio(samples)
             timer = None if wait is None else loop.call_later(wait, self._wake.set)
             await self._wake.wait()

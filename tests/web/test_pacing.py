@@ -50,6 +50,13 @@ def test_the_track_is_silent_between_replies_and_clean_after():
     assert not any(peaks[12:35]) and max(peaks) < 0.45
 
 
+def test_a_client_that_was_sent_extra_audio_hears_no_gap_in_a_stall_and_returns_to_its_lead():
+    pacer = Pacer(0.06)
+    assert len(pacer.top_up(silence, 100, extra=0.1)[0]) == 0.16 * RATE
+    assert not pacer.ran_dry(100.12)
+    assert len(pacer.top_up(silence, 100.12)[0]) == 0.02 * RATE
+
+
 def test_after_a_pause_the_pacer_does_not_catch_up():
     pacer = Pacer(0.06)
     pacer.top_up(silence, 100)

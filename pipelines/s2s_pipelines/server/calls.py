@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NoReturn
+from weakref import WeakSet
 
 from fastapi import APIRouter, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from starlette.datastructures import UploadFile
@@ -18,6 +19,7 @@ from s2s.transports.realtime.requests import Refusal, read_json, validate
 from s2s.transports.realtime.session import Connect, Peer, Session
 from s2s.transports.realtime.setup import Setup
 from s2s.transports.websocket import WebSocketCall
+from s2s_pipelines import memory
 from s2s_pipelines.config import Config
 from s2s_pipelines.server.access import STOPPING, refusal
 from s2s_pipelines.server.capacity import WEBRTC_COST
@@ -67,10 +69,17 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     config = models.config
     answer_webrtc = _webrtc(config)
     running: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
+    sockets: WeakSet[WebSocketCall] = WeakSet()
+
+    def get_ahead(seconds: float) -> None:
+        for call in sockets:
+            call.get_ahead(seconds)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        collector = asyncio.create_task(memory.collect_when_due(get_ahead))
         yield
+        collector.cancel()
         await asyncio.gather(*(call.close() for call in models.peers.values()))
 
     router = APIRouter(lifespan=lifespan)
@@ -88,6 +97,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
                 await socket.send_text(encode_error(error.code, str(error), error.param, ours=busy))
                 await socket.close(_TRY_AGAIN_LATER if busy else 1008, error.code)
             else:
+                sockets.add(call)
                 await call.run(_messages(socket), socket.send_text)
                 await socket.close(1011 if call.session.failed else 1000)
 
