@@ -85,8 +85,9 @@ def test_a_likely_sound_label_drops_doubtful_words_only(reading, text):
     ("seconds", "readings", "expected"),
     [
         (3, [LOOP, LOOP], Transcript("", unreadable=True)),
-        (5, [Reading("Ab orf the nee.", True, -2.5, 0.1)] * 2, Transcript("", unreadable=True)),
-        (7, [LOOP, LOOP, GOOD, LOOP, LOOP], Transcript("Good.", "en", unreadable=True)),
+        (3.5, [Reading("Ab orf the nee.", True, -2.5, 0.1)] * 4, Transcript("", unreadable=True)),
+        (3.5, [LOOP, LOOP, GOOD, GOOD], Transcript("Good. Good.", "en")),
+        (3.5, [LOOP, LOOP, GOOD, LOOP, LOOP], Transcript("Good.", "en", unreadable=True)),
         (1, [Reading("The", True, -2.5, 0.1)], Transcript("")),
         (1, [Reading("Ah, so...", True, -1.7, 0.3)], Transcript("Ah, so...", "en", doubtful=True)),
         (1, [Reading("Three.", True, -0.6, 0.2)], Transcript("Three.", "en")),

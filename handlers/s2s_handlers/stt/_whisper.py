@@ -7,7 +7,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -155,13 +155,16 @@ class Whisper(Handler[Audio, Transcript]):
     def _hear_piece(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         whole, seconds = self._read(samples, last, job), len(samples) / LISTENING_RATE
         size = spoken_length(whole.text)
-        if seconds <= (FEW_WORDS if whole.text else LONG_NOISE):
+        if seconds <= (FEW_WORDS if whole.text or whole.unreadable else LONG_NOISE):
             return whole
         if not whole.unreadable and size >= SLOW_SPEECH * loud_seconds(samples):
             return whole
         cut, last = quiet_point(samples, 0.2 * seconds, 0.8 * seconds), whole.language or last
-        halves = joined([self._hear_piece(half, last, job) for half in (samples[:cut], samples[cut:])])
-        return halves if whole.unreadable or spoken_length(halves.text) > MORE_TEXT * size else whole
+        halves = [self._hear_piece(half, last, job) for half in (samples[:cut], samples[cut:])]
+        both = joined(halves)
+        if whole.unreadable:  # then a half with no words is no proof that it had none
+            return replace(both, unreadable=both.unreadable or not all(half.text for half in halves))
+        return both if spoken_length(both.text) > MORE_TEXT * size else whole
 
     def _read(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         seconds = len(samples) / LISTENING_RATE
