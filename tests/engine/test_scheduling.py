@@ -22,13 +22,13 @@ END = 99
     ("dues", "first"),
     [
         ({Stage.STT: 9.0, Stage.LLM: 9.5, Stage.TTS: 10.0}, Stage.TTS),
-        ({Stage.STT: 9.0, Stage.LLM: 9.5, Stage.TTS: 10.1}, Stage.LLM),
+        ({Stage.STT: 9.5, Stage.LLM: 9.0, Stage.TTS: 10.1}, Stage.STT),
         ({Stage.STT: 10.0, Stage.LLM: 12.0, Stage.TTS: 10.1}, Stage.STT),
         ({Stage.STT: math.inf, Stage.LLM: 12.0, Stage.TTS: 13.0}, Stage.LLM),
         ({Stage.STT: math.inf}, Stage.STT),
     ],
 )
-def test_due_steps_go_nearest_the_ear_first_and_others_by_their_time(dues, first):
+def test_due_steps_go_by_stage_and_others_by_their_time(dues, first):
     assert plan([Offer(due, stage, list) for stage, due in dues.items()], now=10.0).stage == first
 
 
@@ -100,13 +100,12 @@ def test_a_reply_is_due_when_its_listener_needs_it():
     assert runner.offer(5.0).due == 7.5
 
 
-def test_a_reply_with_little_audio_still_lets_a_new_turn_go_first():
+def test_a_reply_with_little_audio_lets_other_work_in_between_its_tokens():
     runner = LLMRunner(SummingLLM(pages=20))
     runner.take(Submit(0, llm.Request([1], 9)))
     runner.take(llm.Pace(0, 4.5))
     runner.offer(5.0).run()
-    assert plan([runner.offer(5.004), Offer(5.004, Stage.STT, list)], 5.004).stage == Stage.STT
-    assert plan([runner.offer(5.1), Offer(5.004, Stage.STT, list)], 5.1).stage == Stage.LLM
+    assert runner.offer(5.004).due == pytest.approx(5.02)
 
 
 def test_a_cancel_frees_the_pages_for_one_that_waits():

@@ -8,11 +8,15 @@ from .messages import Output
 
 
 class Stage(IntEnum):
-    """Among steps that are due, the one nearest to the listener's ear goes first."""
+    """The order among steps that are due.
+
+    Speech about to run dry is first. The STT goes before the LLM because a step of the LLM costs the same for
+    one turn as for dozens, so turns that wait for each other there finish sooner than if they went in line.
+    """
 
     TTS = 0
-    LLM = 1
-    STT = 2
+    STT = 1
+    LLM = 2
 
 
 class Offer(NamedTuple):
@@ -24,8 +28,5 @@ class Offer(NamedTuple):
 
 
 def plan(offers: Iterable[Offer], now: float) -> Offer | None:
-    """Steps that are due go by stage, however late they are. With time to spare, the soonest goes first.
-
-    So speech about to run dry never waits for a new turn, and turns are finished before more are begun.
-    """
+    """Steps that are due go by stage, however late they are. With time to spare, the soonest goes first."""
     return min(offers, key=lambda offer: (max(offer.due, now), offer.stage), default=None)

@@ -152,7 +152,8 @@ def plan(rows: Collection[Row], now: float, limits: Limits, margin: float) -> Wo
 
     A stream is due `margin` before it runs dry and a new one is due now, so a new one goes ahead of
     all that have time to spare. Ties go to the older row. Riders with time to spare slow a step, so they
-    stay out of a pressed row's unless there are many of them.
+    stay out of a new row's unless there are many of them. They always join a row that is running dry: rows
+    that were each served alone, at the last moment, would leave the device no time for anything else.
     """
 
     def due(row: Row) -> float:
@@ -164,11 +165,12 @@ def plan(rows: Collection[Row], now: float, limits: Limits, margin: float) -> Wo
 
     queue = sorted(rows, key=due)
     pressed = bisect_right(queue, now, key=due)
+    alone = len(queue) <= FEW_STREAMS and not any(row.delivered for row in queue[:pressed])
     for index, row in enumerate(queue):
         # With time to spare the codec goes first, or old streams would wait behind every younger one.
         if index == pressed and (shares := share(queue[index:], to_render, limits.batch_frames)):
             return Render(shares)
-        riders = slice(index, pressed if index < pressed and len(queue) <= FEW_STREAMS else None)
+        riders = slice(index, pressed if index < pressed and alone else None)
         if row.to_pick():
             return Predict([other for other in queue[riders] if other.to_pick()][: limits.batch_rows])
         if to_render(row):
