@@ -45,10 +45,15 @@ def caller_processes(most_callers: int) -> Iterator[list[Connection]]:
 
 
 def run_load(
-    pipes: Sequence[Connection], target: Target, questions: Sequence[Question], count: int, seconds: float
+    pipes: Sequence[Connection],
+    target: Target,
+    questions: Sequence[Question],
+    count: int,
+    seconds: float,
+    with_history: bool,
 ) -> tuple[list[Outcome], dict[str, Any]]:
     """Each caller's outcome, and the server's own figures, where it has s2s's metrics."""
-    histories = [history(number) for number in range(count)]
+    histories = [history(number) if with_history else [] for number in range(count)]
     before = _settled_metrics(target)
     start = time.monotonic() + 0.5
     plan = Plan(target, questions, start + seconds, start + seconds + TAIL_SECONDS)

@@ -62,6 +62,9 @@ def call(
     unselected: Annotated[
         Path | None, _Load(help="Take every fourth question from here, and report those apart.")
     ] = None,
+    history: Annotated[
+        bool, _Load(help="Begin each call with a long history, which a CPU is slow to read.")
+    ] = True,
     admission: Annotated[
         bool, _Load("--admission", help="Keep the default server.max_calls, which is otherwise lifted.")
     ] = False,
@@ -126,7 +129,7 @@ def call(
             server = stack.enter_context(child_server(config, quiet=bool(loads)))
             target = Target(f"ws://{server.address}/v1/realtime?events=s2s", server.key)
         if audio is None:
-            return bench_load.measure(target, loads, asked, title, json_file, plot)
+            return bench_load.measure(target, loads, asked, history, title, json_file, plot)
         from s2s_pipelines.bench.call import Trials
 
         transcribe = _transcriber(config) if "history" in names else None
@@ -151,7 +154,9 @@ def _with_stand_ins(config: Config, stages: Stages, for_load: bool) -> Config:
 def _describe(config: Config) -> str:
     stages = (config.stt, config.llm, config.tts)
     return ", ".join(
-        f"{Path(str(stage.options.get('model', ''))).name} ({stage.type.rpartition(':')[2]})".lstrip()
+        f"{Path(str(stage.options['model'])).name} ({stage.type.rpartition(':')[2]})"
+        if "model" in stage.options
+        else stage.type.rpartition(":")[2]
         for stage in stages
     )
 

@@ -56,6 +56,7 @@ def measure(
     target: Target,
     loads: Sequence[tuple[int, float]],
     questions: Sequence[Question],
+    with_history: bool,
     title: str,
     json_file: Path | None,
     plot: Path | None,
@@ -72,7 +73,7 @@ def measure(
                     "Skipping %d callers, as the server could not keep up with %d.", count, collapsed_at
                 )
                 continue
-            outcomes, server = run_load(pipes, target, questions, count, seconds)
+            outcomes, server = run_load(pipes, target, questions, count, seconds, with_history)
             figures = {**load_report.summarise(outcomes), **server, "seconds": seconds}
             print(load_report.row(figures), flush=True)
             for error, times in figures["errors"].items():
