@@ -16,9 +16,10 @@ GOOD, LOOP = Reading("Good.", True, -0.2, 0.01), Reading("Go on, go on, go", Fal
 
 class Scripted(Whisper):
     width = 512
+    of_silence = Reading("you", True, -1, 0.9)
 
     def __init__(self, *readings, chances=(1, 0, 0), language=None, label=0.01, window=None):
-        self.readings, self.windows, self.pieces, self.languages = [], [], [], []
+        self.readings, self.windows, self.pieces, self.languages = [self.of_silence], [], [], []
         self.chances = dict(zip(("en", "fr", "zh"), chances, strict=True))
         self.label = label
         vocabulary = {"Ġ[": 0, "Ġyes": 1}
@@ -111,6 +112,15 @@ def test_too_few_words_for_the_speech_are_checked_against_its_halves(texts, hear
     audio.samples[36_000:48_000] = 0
     assert run(stt, audio)[0].text == (heard or texts[0])
     assert len(stt.pieces) == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "heard"),
+    [("Thank you.", 0.05, ""), ("Thank you.", 0.002, "Thank you."), ("Turn it up.", 0.05, "Turn it up.")],
+)
+def test_a_model_with_no_no_speech_score_still_drops_noise(monkeypatch, text, label, heard):
+    monkeypatch.setattr(Scripted, "of_silence", Reading("you", True, -1, 0))
+    assert run(Scripted(Reading(text, True, -0.3, 0), label=label), sound(1))[0].text == heard
 
 
 def test_the_debug_log_has_scores_and_no_words(caplog):

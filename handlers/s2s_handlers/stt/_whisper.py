@@ -34,6 +34,7 @@ TRAILING_SILENCE = 2  # seconds of it in the window tell the decoder that the sp
 PHRASE = 1.8  # seconds, the silence around it included; less is a word or two
 SURE = 0.85  # of a language; accented English reaches 0.7 as another
 LABELLED = 0.15  # a sound label's chance; speech stays under 0.1, and noise is mostly near 0.5
+TURBO_LABELLED = 0.01  # turbo gives labels far less, for noise and for speech
 FEW_WORDS = 3  # seconds
 GIBBERISH = -2  # a confidence under which no word can be trusted
 DOUBTFUL = -1.2  # a confidence under which a word or two may be a sneeze
@@ -64,8 +65,9 @@ class Reading:
         return doubled or len(text) > 2.4 * len(zlib.compress(text))
 
     @property
-    def doubtful(self) -> bool:
-        return self.confidence < DOUBTFUL and len(self.text.split()) <= 2 and len(self.text.encode()) <= 12
+    def brief(self) -> bool:
+        """A word or two, which is what Whisper makes of most noises."""
+        return len(self.text.split()) <= 2 and len(self.text.encode()) <= 12
 
 
 class _Cancelled(Exception):
@@ -91,7 +93,8 @@ class Whisper(Handler[Audio, Transcript]):
         for code in self._languages:
             self.check(Settings(language=code))
         encoded = self._encode(silence(LISTENING_RATE), window or 4)
-        self._decode(encoded, self._languages[0], 4, Job())
+        # Turbo's no-speech score is near 0 whatever it hears, even this silence.
+        self._scores_no_speech = self._decode(encoded, self._languages[0], 4, Job()).no_speech > 0.001
         self._window = (
             window or (SHORT_WINDOWS.get(encoded.shape[-1]) if multilingual else None) or FULL_WINDOW
         )
@@ -188,19 +191,22 @@ class Whisper(Handler[Audio, Transcript]):
             lost = seconds > FEW_WORDS and reading.confidence < -0.7  # less is often this unsure, and right
             legible = reading.ended and reading.confidence >= GIBBERISH
             if legible and (window == FULL_WINDOW or not (reading.repeats or lost)):
-                return Transcript(reading.text, language if sure else None, doubtful=reading.doubtful)
+                doubtful = reading.brief and reading.confidence < DOUBTFUL
+                return Transcript(reading.text, language if sure else None, doubtful=doubtful)
         return Transcript("", unreadable=True)
 
     def _invented(self, reading: Reading, seconds: float, encoded: Any, language: str, job: Job) -> bool:
         """Whether the words stand for a noise. Low confidence alone would also drop most lone words."""
         if not re.search(r"\w", reading.text) or (reading.confidence < GIBBERISH and seconds <= FEW_WORDS):
             return True
-        if reading.confidence > -0.5 and reading.no_speech < 0.3 and not reading.repeats:
+        strict = reading.brief and not self._scores_no_speech
+        if reading.confidence > -0.5 and reading.no_speech < 0.3 and not (reading.repeats or strict):
             return False
         if reading.no_speech > 0.6 and reading.confidence < -0.5:
             return True
         # Whisper learnt from subtitles, and would write "[coughs]" or "(music)" if it were let.
-        return float(chances(self._run(job, self._opening, encoded, language))[self._labels].sum()) > LABELLED
+        label = float(chances(self._run(job, self._opening, encoded, language))[self._labels].sum())
+        return label > (TURBO_LABELLED if strict else LABELLED)
 
     def _language(self, encoded: Any, seconds: float, last: str | None, job: Job) -> tuple[str, bool]:
         """The language to decode in, and whether that is more than a guess."""
