@@ -12,7 +12,7 @@ from pywebrtc_audio import AudioProcessor
 
 from s2s import Audio, Job, Text
 from s2s.audio import resample
-from s2s.rules import Rules
+from s2s.call.rules import Rules
 from s2s.transports.echo import EchoCanceller
 from s2s.transports.files import read_audio
 from s2s_handlers.tts.piper import PiperTTS

@@ -21,9 +21,9 @@ from cpu_stt import edits, words
 
 from s2s import Audio, Handler, Job, Settings, events
 from s2s.audio import from_pcm16, resample, silence, to_pcm16
-from s2s.call import Call
-from s2s.rules import Rules
-from s2s.stages import Stages
+from s2s.call.call import Call
+from s2s.call.rules import Rules
+from s2s.call.stages import Stages
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.turn.text import TextTurn
 from s2s_handlers.vad.silero import SileroVAD

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from s2s import Audio, Job, Settings, turns
+from s2s import Audio, Job, Settings
 from s2s.audio import LISTENING_RATE, resample
-from s2s.rules import Rules
-from s2s.utterance import Recording
+from s2s.call import turns
+from s2s.call.rules import Rules
+from s2s.call.utterance import Recording
 from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.call_client import RATE
 from s2s_pipelines.bench.call_clips import read_set

@@ -26,8 +26,8 @@ from typing import NamedTuple
 
 from websockets.asyncio.client import connect
 
-from s2s.apology import recording
 from s2s.audio import resample, to_pcm16
+from s2s.call.apology import recording
 from s2s_pipelines.bench.child_server import child_server
 from s2s_pipelines.config import load_config
 

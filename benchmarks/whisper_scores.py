@@ -12,7 +12,7 @@ import numpy as np
 from hearing import RATE, recordings
 
 from s2s import Audio, Job, Settings
-from s2s.level import levelled
+from s2s.audio.level import levelled
 from s2s_handlers.stt._whisper import chances
 from s2s_handlers.stt.engine import EngineSTT
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT

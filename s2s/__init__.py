@@ -1,9 +1,9 @@
 """The core of s2s. What is exported here is public; the modules behind it are not."""
 
-from s2s import events, logs, network
+from s2s import events
 from s2s.errors import CutShort, Failure, Overloaded, S2SError, SettingError, TooLong
 from s2s.handler import Handler
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import (
     Audio,
     Finished,
@@ -17,6 +17,7 @@ from s2s.messages import (
     Transcript,
     Usage,
 )
+from s2s.privacy import logs, network
 from s2s.worker import Worker
 
 __all__ = [

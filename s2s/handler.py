@@ -12,7 +12,7 @@ from s2s.errors import S2SError
 from s2s.messages import Settings
 
 if TYPE_CHECKING:
-    from s2s.job import Job
+    from s2s.jobs.job import Job
 
 In = TypeVar("In")
 Out = TypeVar("Out")

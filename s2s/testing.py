@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from s2s.apology import APOLOGY, recording
+from s2s.call.apology import APOLOGY, recording
 from s2s.errors import StageError
 from s2s.handler import Handler
-from s2s.job import Chain, Job, Link
+from s2s.jobs.job import Chain, Job, Link
+from s2s.jobs.outputs import only, part_of_reply
 from s2s.messages import Audio, Finished, Message, Prompt, Settings, Speech, Text, ToolCall, Transcript, Usage
-from s2s.outputs import only, part_of_reply
 
 __all__ = ["check_handler"]
 

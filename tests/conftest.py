@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from s2s import logs
+from s2s.privacy import logs
 from tests.jitter import PAUSES, Jitter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -18,8 +18,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from s2s import Failure, Handler, Job, Overloaded, S2SError, SettingError, credentials
-from s2s.network import is_loopback
+from s2s import Failure, Handler, Job, Overloaded, S2SError, SettingError
+from s2s.privacy import credentials
+from s2s.privacy.network import is_loopback
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from s2s.call import Call
+    from s2s.call.call import Call
     from s2s_pipelines.assistant import Assistant
 
 __all__ = ["Assistant", "Call"]

@@ -13,13 +13,14 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
-from s2s import Handler, S2SError, SettingError, Settings, credentials, events, logs
-from s2s.arguments import check_listener, check_settings
-from s2s.call import LAST_EVENTS_SECONDS, Call
-from s2s.rules import Rules
-from s2s.stages import Stages
+from s2s import Handler, S2SError, SettingError, Settings, events
+from s2s.call.arguments import check_listener, check_settings
+from s2s.call.call import LAST_EVENTS_SECONDS, Call
+from s2s.call.rules import Rules
+from s2s.call.stages import Stages
+from s2s.call.tools import ServerTool
+from s2s.privacy import credentials, logs
 from s2s.text import load_rules, spoken_language
-from s2s.tools import ServerTool
 from s2s_handlers import _hub
 from s2s_pipelines import extras, memory, read_back, wake
 from s2s_pipelines.config import Config, ConfigError, Stage, load_config

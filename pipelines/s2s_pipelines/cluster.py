@@ -18,7 +18,8 @@ from ray.serve.request_router import FIFOMixin, PendingRequest, RequestRouter, R
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from s2s import S2SError, logs
+from s2s import S2SError
+from s2s.privacy import logs
 from s2s_pipelines.config import Config, ConfigError, load_config
 from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
@@ -154,7 +155,7 @@ class BehindProxy:
 
         await self._inner(scope, watched, unless_gone)
         # A WebRTC call's request stays open after its answer, so that Ray counts the call and drains it.
-        if call := scope.get("s2s.call"):
+        if call := scope.get("s2s.call.call"):
             await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
 
 

@@ -19,7 +19,7 @@ from prometheus_client import (
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from s2s import events
-from s2s.call import Call
+from s2s.call.call import Call
 from s2s_pipelines.assistant import Assistant
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from s2s import S2SError, Tool
-from s2s.call import Call
-from s2s.tools import ServerTool
+from s2s.call.call import Call
+from s2s.call.tools import ServerTool
 from s2s.transports.mqtt.bridge import MAX_COMMAND_BYTES, Bridge
 from s2s.transports.mqtt.connection import Broker, Connection
 from s2s_pipelines.config import ConfigError

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from s2s import Audio, Handler, Job, S2SError, Settings, Text, Transcript, apology
+from s2s import Audio, Handler, Job, S2SError, Settings, Text, Transcript
 from s2s.audio import LISTENING_RATE, resample
+from s2s.call import apology
 from s2s.errors import CutShort
 from s2s_handlers._hub import cache_folder, fetch, fingerprint
 from s2s_pipelines import hardware

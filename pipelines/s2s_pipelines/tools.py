@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from s2s import S2SError, Tool
-from s2s.tools import ServerTool
+from s2s.call.tools import ServerTool
 from s2s_pipelines.config.schema import ConfigError, Tools
 
 _CLOSING_SECONDS = 6  # the MCP SDK gives a child two to end, and two more to obey SIGTERM

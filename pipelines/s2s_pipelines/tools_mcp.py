@@ -15,10 +15,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import INVALID_PARAMS, CallToolResult
 
 from s2s import S2SError, Tool
-from s2s.credentials import redact
 from s2s.errors import Failure
-from s2s.logs import describe
-from s2s.network import is_loopback
+from s2s.privacy.credentials import redact
+from s2s.privacy.logs import describe
+from s2s.privacy.network import is_loopback
 from s2s_pipelines.config.registry import nearest
 from s2s_pipelines.config.schema import ConfigError, McpServer
 

@@ -1,6 +1,6 @@
 """Which STT listens for the wake phrase."""
 
-from s2s.network import is_private
+from s2s.privacy.network import is_private
 from s2s_pipelines.config import Config, Stage, load_config
 
 

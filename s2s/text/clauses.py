@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from s2s.handler import Handler
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import Text
 from s2s.text.languages import language_of
 from s2s.text.markup import FENCE

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from s2s.handler import Handler
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import Text
 from s2s.text.abbreviations import write_out_abbreviations
 from s2s.text.languages import language_of, spoken_language

@@ -18,7 +18,7 @@ from s2s.messages import Audio, Samples
 from s2s.transports.audio_output import AudioOutput, reason
 
 if TYPE_CHECKING:
-    from s2s.call import Call
+    from s2s.call.call import Call
 
 log = logging.getLogger(__name__)
 

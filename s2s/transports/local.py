@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from s2s.audio import silence
-from s2s.call import Call
+from s2s.call.call import Call
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
 from s2s.transports import devices

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from s2s import Settings
-from s2s.apology import RecordedApology
-from s2s.tempo import Tempo
+from s2s.audio.tempo import Tempo
+from s2s.call.apology import RecordedApology
 from s2s.testing import check_handler
 from s2s.text import Clauses, Speakable
 from s2s_handlers._hub import CHECKPOINT, fetch

@@ -14,8 +14,8 @@ from s2s import (
     Usage,
     events,
 )
-from s2s.rules import Rules
-from s2s.tools import ServerTool
+from s2s.call.rules import Rules
+from s2s.call.tools import ServerTool
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.core.rig import ANSWER, LevelSTT, until
 from tests.fakes import quiet, tone

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Handler, Speech, Transcript, events
-from s2s.level import Leveller, levelled
-from s2s.rules import Rules
+from s2s.audio.level import Leveller, levelled
+from s2s.call.rules import Rules
 from tests.core.rig import until
 from tests.fakes import quiet, tone
 

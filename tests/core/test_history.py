@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s2s import Handler, Message, Settings, Tool, ToolCall
+from s2s.call.history import Entry, History
+from s2s.call.history_limits import Limits
 from s2s.errors import Refused
 from s2s.events import HistoryTrimmed
-from s2s.history import Entry, History
-from s2s.history_limits import Limits
 
 
 class Sized(Handler):

@@ -5,7 +5,7 @@ from queue import SimpleQueue
 import pytest
 
 from s2s import Handler, Job, S2SError, Worker
-from s2s.job import Chain, Channel, Link
+from s2s.jobs.job import Chain, Channel, Link
 
 
 class Does(Handler):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from s2s import Handler, Job, events
-from s2s.listener import Receiver, SharedVAD
-from s2s.rules import Rules
-from s2s.vad import FrameVAD
+from s2s.audio.vad import FrameVAD
+from s2s.call.listener import Receiver, SharedVAD
+from s2s.call.rules import Rules
 from tests.core.rig import caller, until  # noqa: F401
 from tests.fakes import quiet
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Text
-from s2s.playout import Playout, Speaker
-from s2s.script import Script
+from s2s.call.playout import Playout, Speaker
+from s2s.call.script import Script
 
 RATE = 8000
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s2s import turns
-from s2s.rules import Rules
-from s2s.turns import Frame, Judged, State, Transcribed
+from s2s.call import turns
+from s2s.call.rules import Rules
+from s2s.call.turns import Frame, Judged, State, Transcribed
 
 FRAME = 0.032
 

@@ -1,7 +1,7 @@
 import pytest
 
 from s2s import events
-from s2s.rules import Rules
+from s2s.call.rules import Rules
 from s2s.text import addressed
 from tests.core.rig import until
 from tests.fakes import quiet, tone

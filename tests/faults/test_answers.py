@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 
-from s2s import Handler, S2SError, Settings, Text, ToolCall, Usage, events, stages
-from s2s.apology import APOLOGY
+from s2s import Handler, S2SError, Settings, Text, ToolCall, Usage, events
+from s2s.call import stages
+from s2s.call.apology import APOLOGY
+from s2s.call.rules import Rules
+from s2s.call.tools import ServerTool
 from s2s.messages import Tool
-from s2s.rules import Rules
-from s2s.tools import ServerTool
 from tests.core.rig import ANSWER, RecordingLLM
 
 LIGHT = {"light": ServerTool(Tool("light", "Switches it.", {}), lambda _: "On.")}

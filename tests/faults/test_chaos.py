@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from s2s import Audio, Finished, Handler, Speech, Text, ToolCall, Transcript, events, watch
-from s2s.apology import APOLOGY
-from s2s.rules import Rules
+from s2s import Audio, Finished, Handler, Speech, Text, ToolCall, Transcript, events
+from s2s.call.apology import APOLOGY
+from s2s.call.rules import Rules
+from s2s.jobs import watch
 from s2s_handlers.turn.text import TextTurn
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.core.rig import ANSWER, Caller, LevelSTT, RecordingLLM, until

@@ -3,8 +3,8 @@
 import pytest
 
 from s2s import events
-from s2s.apology import APOLOGY
-from s2s.rules import Rules
+from s2s.call.apology import APOLOGY
+from s2s.call.rules import Rules
 from s2s_handlers import _openai
 from s2s_pipelines.server.models import Models
 from tests.core.rig import RecordingLLM, until

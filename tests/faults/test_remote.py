@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from s2s import S2SError, stages
+from s2s import S2SError
+from s2s.call import stages
 from s2s_pipelines import Assistant
 from tests.core.rig import until
 from tests.fakes import fake_config

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from s2s import Audio, Handler, S2SError, Settings, Speech, Text, Transcript, events, watch
-from s2s.apology import APOLOGY
-from s2s.rules import Rules
-from s2s.stages import Stages
+from s2s import Audio, Handler, S2SError, Settings, Speech, Text, Transcript, events
+from s2s.call.apology import APOLOGY
+from s2s.call.rules import Rules
+from s2s.call.stages import Stages
+from s2s.jobs import watch
 from s2s_pipelines import Assistant
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.core.rig import ANSWER, LevelSTT, RecordingLLM, until
@@ -140,7 +141,7 @@ def test_a_handler_that_is_loading_gets_longer_but_not_for_ever(caller, jam, mon
     user.call.ask("Hello")
     user.call._job.sleep(0.4)
     assert not user.all(events.Fault)
-    monkeypatch.setattr("s2s.job.LOADING", 0.4)
+    monkeypatch.setattr("s2s.jobs.job.LOADING", 0.4)
     assert "timed out" in user.wait(events.Fault).message
 
 

@@ -12,7 +12,8 @@ import safetensors.numpy
 from huggingface_hub import constants
 from typer.testing import CliRunner
 
-from s2s import S2SError, apology
+from s2s import S2SError
+from s2s.call import apology
 from s2s_handlers import _hub
 from s2s_handlers._hub import converted, fetch
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from s2s import Handler, credentials
+from s2s import Handler
+from s2s.privacy import credentials
 from s2s_pipelines.config import ConfigError, as_yaml, load_config
 
 OWN = f"{__file__}:Own"

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from s2s import Audio, S2SError, Transcript, apology
+from s2s import Audio, S2SError, Transcript
+from s2s.call import apology
 from s2s.errors import CutShort
 from s2s_handlers.tts.piper import PiperTTS
 from s2s_pipelines import Assistant, read_back

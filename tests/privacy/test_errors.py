@@ -9,7 +9,8 @@ from contextlib import suppress
 
 import pytest
 
-from s2s import Failure, Handler, S2SError, credentials, logs
+from s2s import Failure, Handler, S2SError
+from s2s.privacy import credentials, logs
 from s2s.transports.files import write_audio
 from s2s_pipelines import Assistant
 from tests.fakes import fake_config, fake_overrides, tone

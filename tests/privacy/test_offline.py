@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from s2s import Text
-from s2s.network import is_loopback
+from s2s.privacy.network import is_loopback
 from s2s.transports.files import write_audio
 from s2s_handlers._hub import cache_folder
 from s2s_handlers.tts.piper import PiperTTS

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, CutShort, Job, Overloaded, S2SError, SettingError, Settings, Text
-from s2s.job import Channel
+from s2s.jobs.job import Channel
 from s2s_handlers import _gpu
 from s2s_handlers._engine import EngineError
 from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling

@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from s2s import Handler, S2SError, Text, Transcript, apology
+from s2s import Handler, S2SError, Text, Transcript
+from s2s.call import apology
 from s2s.transports import devices, local
 from s2s_pipelines.cli.app import app
 from s2s_pipelines.cli.doctor_checkup import QUESTION

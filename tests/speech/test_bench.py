@@ -151,7 +151,7 @@ def test_the_key_goes_to_another_server_only_when_asked(monkeypatch, flags, sent
         raise S2SError(str(server._headers))
 
     monkeypatch.setenv("S2S_API_KEY", "sesame")
-    monkeypatch.setattr("s2s.logs.send_to", lambda *_: None)
+    monkeypatch.setattr("s2s.privacy.logs.send_to", lambda *_: None)
     monkeypatch.setattr("s2s_pipelines.bench.tts_host.measure_remote", measure)
     app = typer.Typer()
     app.command()(bench_tts.tts)

@@ -59,7 +59,7 @@ class Politer(Handler):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Returns the error, if any, and the lengths of the sentences in the file."""
-    monkeypatch.setattr("s2s.logs.send_to", lambda *_: None)
+    monkeypatch.setattr("s2s.privacy.logs.send_to", lambda *_: None)
     Counting.spoken.clear()
     app = typer.Typer()
     app.command()(say)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from s2s import S2SError
-from s2s.rules import Rules
+from s2s.call.rules import Rules
 from s2s.transports import devices, local
 from s2s.transports.local import LocalAudio
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Job, Text
-from s2s.apology import recording
+from s2s.call.apology import recording
 from s2s.transports.files import read_audio, write_audio
 from tests.fakes import fake_overrides
 from tests.transports import sound_card

@@ -7,7 +7,7 @@ import huggingface_hub.constants  # noqa: F401 - it reads the environment once, 
 import pytest
 
 from s2s import Audio, Job, S2SError, Transcript
-from s2s.rules import Rules
+from s2s.call.rules import Rules
 from s2s.transports.files import read_audio
 from s2s_handlers.turn.smart_turn import SmartTurn
 from s2s_handlers.turn.text import TextTurn

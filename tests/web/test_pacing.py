@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s2s.audio import from_pcm16, silence
+from s2s.call.playout import Playout, Speaker
+from s2s.call.script import Script
 from s2s.messages import Audio
-from s2s.playout import Playout, Speaker
-from s2s.script import Script
 from s2s.transports.realtime.formats import G711, Narrower, Pcm
 from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Session
 from s2s.transports.realtime.setup import Setup

@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Transcript, apology
+from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Transcript
 from s2s.audio import LISTENING_RATE, resample, silence
+from s2s.call import apology
 from s2s.messages import Samples
 from s2s_handlers._capacity import calls_by_speed
 from s2s_handlers._cpu import Urgency, cores

@@ -6,8 +6,8 @@ from importlib.metadata import distribution
 
 import numpy as np
 
+from s2s.audio.vad import FrameVAD
 from s2s.messages import Samples
-from s2s.vad import FrameVAD
 from s2s_handlers._cpu import onnx_session
 
 FRAME = 512  # 32 ms

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from s2s.audio import LISTENING_RATE, to_pcm16
+from s2s.audio.vad import FrameVAD
 from s2s.messages import Samples
-from s2s.vad import FrameVAD
 
 
 class WebRTCVAD(FrameVAD[Any]):

@@ -16,7 +16,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from s2s import S2SError
 from s2s.audio import from_pcm16, silence, to_pcm16
 from s2s.messages import Samples
-from s2s.network import is_loopback
+from s2s.privacy.network import is_loopback
 
 RATE = 24_000
 FRAME = RATE // 50

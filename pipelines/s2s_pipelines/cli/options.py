@@ -13,7 +13,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from s2s import S2SError, logs
+from s2s import S2SError
+from s2s.privacy import logs
 from s2s_pipelines.config import Config, load_config
 
 stderr = Console(stderr=True, highlight=False, soft_wrap=True)

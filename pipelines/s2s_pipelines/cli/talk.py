@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from s2s import S2SError
-from s2s.call import Call
+from s2s.call.call import Call
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.cli.options import with_config
 from s2s_pipelines.cli.transcript import JsonTranscript, LiveTranscript, Transcript

@@ -12,8 +12,8 @@ from pydantic import (
 )
 
 from s2s import S2SError
-from s2s.apology import APOLOGY
-from s2s.rules import Rules
+from s2s.call.apology import APOLOGY
+from s2s.call.rules import Rules
 from s2s.text.wake import letters
 from s2s_pipelines.config.functions import Function
 from s2s_pipelines.config.mqtt import Mqtt

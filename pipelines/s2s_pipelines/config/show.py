@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from pydantic_core import to_jsonable_python
 
-from s2s.credentials import HIDDEN, redact, redact_patterns
+from s2s.privacy.credentials import HIDDEN, redact, redact_patterns
 from s2s_pipelines.config.credentials import is_secret
 from s2s_pipelines.config.schema import SECTIONS, Config, Guard, Insert, Stage
 from s2s_pipelines.config.values import Key, canonical, map_values

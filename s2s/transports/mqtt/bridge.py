@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s import events
-from s2s.call import Call
+from s2s.call.call import Call
 from s2s.errors import S2SError
 from s2s.text import decode_text
 from s2s.transports.mqtt.connection import Broker, Connection

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from s2s.conversation import Scope
+from s2s.call.conversation import Scope
+from s2s.call.rules import Rules
 from s2s.messages import Settings, Tool
-from s2s.rules import Rules
 from s2s.transports.realtime.formats import Format, Pcm
 from s2s.transports.realtime.requests import Fields, Id, InputItem, ItemReference, ToolName, Words, validate
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 from s2s import events
-from s2s.call import Call
+from s2s.call.call import Call
+from s2s.call.rules import Rules
+from s2s.call.tools import ServerTool
 from s2s.errors import SettingError
 from s2s.handler import Handler
 from s2s.messages import Message, Settings
-from s2s.rules import Rules
-from s2s.tools import ServerTool
 from s2s.transports.realtime.options import ReplyOptions, ResponseOptions, SessionOptions
 from s2s.transports.realtime.requests import Refusal
 from s2s.transports.speech.requests import pick_voice

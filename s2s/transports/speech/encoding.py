@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from s2s.audio import Resampler, to_pcm16
+from s2s.audio.tempo import Stretcher
 from s2s.messages import Audio, Samples
-from s2s.tempo import Stretcher
 from s2s.transports.codecs import WAV_HEADER, Compression, Compressor, wav_header
 
 RATE = 24_000

@@ -12,7 +12,7 @@ from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from s2s.errors import Overloaded, S2SError, SettingError, StageError
-from s2s.job import Channel, Link
+from s2s.jobs.job import Channel, Link
 from s2s.messages import Text
 from s2s.text import Clauses, Speakable, spoken_language
 from s2s.transports.speech.encoding import RATE

@@ -16,9 +16,9 @@ import numpy as np
 from s2s.audio import Resampler, silence
 from s2s.errors import S2SError, StageError
 from s2s.handler import Handler
-from s2s.job import Chain, Channel, Job, Link
+from s2s.jobs.job import Chain, Channel, Job, Link
+from s2s.jobs.outputs import part_of_reply
 from s2s.messages import Audio, Samples, Settings, Text
-from s2s.outputs import part_of_reply
 from s2s.text import Sentence, read_document, speakable, spoken_language
 from s2s.transports.devices import RATES, find_device, portaudio
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
-from s2s.credentials import redact
 from s2s.errors import Overloaded, S2SError, SettingError, StageError
 from s2s.handler import Handler
 from s2s.messages import Text
+from s2s.privacy.credentials import redact
 from s2s.transports.speech.encoder_pool import EncoderPool
 from s2s.transports.speech.requests import OPENAI_MODELS
 from s2s.transports.speech.synthesis import Synthesis

@@ -9,10 +9,10 @@ from typing import Any
 from s2s.audio import silence
 from s2s.errors import Failure, Overloaded, StageError
 from s2s.handler import Handler
-from s2s.job import Chain, Job, Link
-from s2s.logs import stage_failed
+from s2s.jobs.job import Chain, Job, Link
+from s2s.jobs.speaking import SpeaksWithoutWaiting
 from s2s.messages import Audio, Settings, Text
-from s2s.speaking import SpeaksWithoutWaiting
+from s2s.privacy.logs import stage_failed
 from s2s.text import Sentence
 from s2s.transports.speech.encoder_pool import EncoderPool, RemoteEncoder
 from s2s.transports.speech.encoding import RATE, Encoded, Encoder, Format

@@ -7,7 +7,7 @@ from typing import Any
 
 from s2s.errors import Failure
 from s2s.handler import Handler
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import Prompt, Text, ToolCall, Usage
 from s2s.text import ReasoningFilter
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from s2s.apology import APOLOGY, TOO_LONG
+from s2s.call.apology import APOLOGY, TOO_LONG
+from s2s.call.playout import Notice, Playout, Speaker
+from s2s.call.script import Script
+from s2s.call.stages import Stages
 from s2s.errors import StageError, TooLong
 from s2s.events import Delays, Outcome
-from s2s.job import Chain, Job, Link
+from s2s.jobs.job import Chain, Job, Link
 from s2s.messages import Prompt, Settings, Text, ToolCall, Usage
-from s2s.playout import Notice, Playout, Speaker
-from s2s.script import Script
-from s2s.stages import Stages
 from s2s.text import Retraction
 
 _SLOW_STAGES = ("after_llm", "tts")

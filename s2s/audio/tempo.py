@@ -8,7 +8,7 @@ import numpy as np
 
 from s2s.audio import silence
 from s2s.handler import Handler
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import Audio, Samples
 
 

@@ -10,8 +10,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Self
 
-from s2s import events, logs
-from s2s.arguments import (
+from s2s import events
+from s2s.audio import LISTENING_RATE, Resampler, silence
+from s2s.call.arguments import (
     check_listener,
     check_message,
     check_rate,
@@ -19,17 +20,17 @@ from s2s.arguments import (
     check_text,
     microphone_audio,
 )
-from s2s.audio import LISTENING_RATE, Resampler, silence
-from s2s.conductor import Conductor
-from s2s.conversation import WHOLE_CONVERSATION, Conversation, Scope
+from s2s.call.conductor import Conductor
+from s2s.call.conversation import WHOLE_CONVERSATION, Conversation, Scope
+from s2s.call.listener import Receiver
+from s2s.call.playout import Speaker
+from s2s.call.reply import new_id
+from s2s.call.rules import Rules
+from s2s.call.stages import Stages
 from s2s.errors import Failure, Overloaded, Refused, SettingError, StageError
-from s2s.job import Job
-from s2s.listener import Receiver
+from s2s.jobs.job import Job
 from s2s.messages import Audio, Message, Role, Settings, Speech, ToolCall
-from s2s.playout import Speaker
-from s2s.reply import new_id
-from s2s.rules import Rules
-from s2s.stages import Stages
+from s2s.privacy import logs
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
-from s2s.credentials import redact
 from s2s.errors import S2SError
-from s2s.logs import describe
 from s2s.messages import Tool
+from s2s.privacy.credentials import redact
+from s2s.privacy.logs import describe
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from s2s.call.history_limits import Limits
+from s2s.call.script import Script
 from s2s.errors import Refused
 from s2s.events import HistoryTrimmed
-from s2s.history_limits import Limits
 from s2s.messages import Message, Prompt, Settings
-from s2s.script import Script
 
 _MARKER_CHARS, _MARKER_TOKENS = 16, 5  # what a chat template adds to each message
 _NO_RESULT = "No result yet: the tool is still running."

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable
 from typing import Protocol, runtime_checkable
 
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import Audio
 
 

@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from s2s.job import Link, Run
+    from s2s.jobs.job import Link, Run
 
 log = logging.getLogger(__name__)
 

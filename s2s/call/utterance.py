@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from s2s.audio import LISTENING_RATE
+from s2s.audio.level import levelled
+from s2s.call.stages import Stages
 from s2s.errors import StageError
-from s2s.job import Chain, Channel, Job
-from s2s.level import levelled
+from s2s.jobs.job import Chain, Channel, Job
 from s2s.messages import Audio, Finished, Samples, Settings, Speech, Transcript
-from s2s.stages import Stages
 
 
 class Recording:

@@ -7,7 +7,7 @@ from importlib import resources
 
 from s2s.audio import from_pcm16
 from s2s.handler import Handler
-from s2s.job import Job
+from s2s.jobs.job import Job
 from s2s.messages import Audio, Text
 
 APOLOGY = "Sorry, something went wrong."

@@ -4,11 +4,11 @@ import math
 import time
 from collections.abc import Callable
 
+from s2s.call.stages import Stages
+from s2s.call.utterance import Recording, Utterance
 from s2s.errors import StageError
 from s2s.messages import Settings, Transcript
-from s2s.stages import Stages
 from s2s.text import is_wordless
-from s2s.utterance import Recording, Utterance
 
 _INTERVAL = 0.6  # seconds of speech from one caption to the next, at least
 _REST = 4  # or this many times as long as the last one took, so that a busy STT is asked less often

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from s2s import logs
 from s2s.audio import LISTENING_RATE, silence
+from s2s.audio.vad import FrameStream, FrameVAD
 from s2s.errors import StageError
-from s2s.job import Chain, Channel, Job, Link
+from s2s.jobs.job import Chain, Channel, Job, Link
 from s2s.messages import Audio, Samples, Speech
-from s2s.vad import FrameStream, FrameVAD
+from s2s.privacy import logs
 
 CROWD = 8  # calls; with more, their frames are gathered for one pass of the model
 TICK = 0.008  # seconds from one such pass to the next

@@ -8,20 +8,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from s2s import events, turns
-from s2s.captions import Captions
-from s2s.conversation import WHOLE_CONVERSATION, Conversation, Scope
+from s2s import events
+from s2s.call import turns
+from s2s.call.captions import Captions
+from s2s.call.conversation import WHOLE_CONVERSATION, Conversation, Scope
+from s2s.call.history import Entry
+from s2s.call.playout import Notice, Speaker
+from s2s.call.reply import Cue, Reply, new_id
+from s2s.call.rules import Rules
+from s2s.call.side_replies import SideReplies, client_calls
+from s2s.call.stages import Stages
+from s2s.call.utterance import Recording, Utterance
 from s2s.errors import Refused, StageError
-from s2s.history import Entry
 from s2s.messages import Finished, Message, Settings, Speech, Text, Transcript
-from s2s.playout import Notice, Speaker
-from s2s.reply import Cue, Reply, new_id
-from s2s.rules import Rules
-from s2s.side_replies import SideReplies, client_calls
-from s2s.stages import Stages
 from s2s.text.asides import asks, is_assent, is_backchannel, is_echo, is_order, is_wordless
 from s2s.text.wake import addressed
-from s2s.utterance import Recording, Utterance
 
 _ECHO_SETTLING = 3.0  # seconds of our own speech that an echo canceller may need to adapt
 _LAST_WORDS = 0.7  # seconds: a "yes" over this much of a question's end is its answer

@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from s2s.audio import LISTENING_RATE, silence
+from s2s.audio.level import Leveller
 from s2s.errors import S2SError
 from s2s.handler import Handler
-from s2s.job import Job
-from s2s.level import Leveller
+from s2s.jobs.job import Job
 from s2s.messages import Audio, Samples, Speech
 
 State = TypeVar("State")

@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 import numpy as np
 
+from s2s.call.stages import Stages
 from s2s.errors import Refused, S2SError, SettingError
 from s2s.messages import Audio, Message, Role, Settings, Tool, ToolCall
-from s2s.stages import Stages
 
 _RATES = range(1000, 384_001)
 _SLOWEST, _FASTEST = 0.25, 4.0

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from s2s.answer import answer
-from s2s.apology import APOLOGY, RecordedApology
+from s2s.audio.tempo import Tempo
+from s2s.audio.vad import FrameVAD
+from s2s.call.answer import answer
+from s2s.call.apology import APOLOGY, RecordedApology
+from s2s.call.listener import ChainListener, Listener, Receiver, SharedVAD
+from s2s.call.tools import ServerTool
 from s2s.handler import Handler
-from s2s.job import Job, Link
-from s2s.listener import ChainListener, Listener, Receiver, SharedVAD
+from s2s.jobs.job import Job, Link
+from s2s.jobs.outputs import only, part_of_reply
+from s2s.jobs.replay import Resume
+from s2s.jobs.watch import Watch
 from s2s.messages import Audio, Finished, Prompt, Settings, Speech, Text, Transcript
-from s2s.outputs import only, part_of_reply
-from s2s.replay import Resume
-from s2s.tempo import Tempo
 from s2s.text import AnswerClauses, Clauses, Speakable
 from s2s.text.wake import addressed
-from s2s.tools import ServerTool
-from s2s.vad import FrameVAD
-from s2s.watch import Watch
 
 LOCAL_DEADLINE = 30.0
 QUICK_DEADLINE = 3.5  # for a server or a VAD; an apology then sounds within 5 s of the user's last word

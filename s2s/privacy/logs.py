@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from s2s.credentials import redact
 from s2s.errors import Failure, Overloaded, S2SError, SettingError, StageError
+from s2s.privacy.credentials import redact
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from functools import partial
 from babel import Locale
 
 from s2s import events
+from s2s.call.history import Entry, History
+from s2s.call.history_limits import Limits
+from s2s.call.reply import new_id
+from s2s.call.stages import Stages
 from s2s.errors import Refused
 from s2s.handler import Handler
-from s2s.history import Entry, History
-from s2s.history_limits import Limits
-from s2s.job import Chain, Job, Link
+from s2s.jobs.job import Chain, Job, Link
 from s2s.messages import Message, Prompt, Settings, Tool, ToolCall
-from s2s.reply import new_id
-from s2s.stages import Stages
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
+from s2s.call.rules import Rules
 from s2s.events import DropReason
-from s2s.rules import Rules
 
 _HYSTERESIS = 0.15  # speech that has begun goes on while it stays this near the threshold
 _RING = 0.3  # seconds for which a room still sounds after the speaker stops

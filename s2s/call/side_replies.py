@@ -6,11 +6,11 @@ from functools import partial
 
 from s2s import events
 from s2s.audio import LISTENING_RATE
+from s2s.call.playout import Notice, Speaker
+from s2s.call.reply import Reply, new_id
+from s2s.call.stages import Stages
 from s2s.errors import Refused, StageError
 from s2s.messages import Prompt, Settings, ToolCall
-from s2s.playout import Notice, Speaker
-from s2s.reply import Reply, new_id
-from s2s.stages import Stages
 
 MAX_SIDE_REPLIES = 4  # at once, in one call
 

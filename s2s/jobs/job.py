@@ -12,10 +12,10 @@ from typing import Any, Generic, TypeVar
 
 from s2s.errors import CutShort, Failure, Overloaded, SettingError, StageError, TooLong
 from s2s.handler import Handler
-from s2s.logs import stage_failed
+from s2s.jobs.replay import Replay, Resume
+from s2s.jobs.watch import LOADING, Watch
 from s2s.messages import Settings
-from s2s.replay import Replay, Resume
-from s2s.watch import LOADING, Watch
+from s2s.privacy.logs import stage_failed
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

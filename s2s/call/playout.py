@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from s2s.audio import Resampler, silence
+from s2s.call.script import Script
 from s2s.messages import Audio, Samples, Text
-from s2s.script import Script
 
 _CAPACITY = 10.0  # seconds; beyond it the TTS waits
 _FADE = 0.015

@@ -1,0 +1,1 @@
+"""Runs handlers as chains of threads, with timeouts and fallbacks."""

@@ -1,0 +1,1 @@
+"""Decides what may leave the process, in logs and over the network."""
