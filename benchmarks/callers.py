@@ -26,8 +26,8 @@ import uvloop
 from aiortc import RTCConfiguration, RTCPeerConnection, RTCSessionDescription
 
 from s2s.audio import resample, silence
-from s2s.transports.files import read_audio
-from s2s.transports.webrtc import PacketOrder, SpeakerTrack
+from s2s.transports.local.files import read_audio
+from s2s.transports.realtime.webrtc import PacketOrder, SpeakerTrack
 from s2s_pipelines.bench.call_client import FRAME, RATE, Target, dial
 from s2s_pipelines.bench.call_clips import Clip
 from s2s_pipelines.bench.child_server import child_server

@@ -17,7 +17,7 @@ import numpy as np
 
 from s2s import Audio, Job, Settings
 from s2s.audio import resample
-from s2s.transports.files import read_audio
+from s2s.transports.local.files import read_audio
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.vad.silero import SileroVAD
 

@@ -13,8 +13,8 @@ from pywebrtc_audio import AudioProcessor
 from s2s import Audio, Job, Text
 from s2s.audio import resample
 from s2s.call.rules import Rules
-from s2s.transports.echo import EchoCanceller
-from s2s.transports.files import read_audio
+from s2s.transports.local.echo import EchoCanceller
+from s2s.transports.local.files import read_audio
 from s2s_handlers.tts.piper import PiperTTS
 from s2s_handlers.vad.silero import SileroVAD
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from s2s import Audio
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.transports.sound_card import SoundCard

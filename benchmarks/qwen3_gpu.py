@@ -23,7 +23,7 @@ import numpy as np
 
 from s2s import Audio, Job, Settings, Text, events
 from s2s.audio import from_pcm16, silence
-from s2s.transports.files import run_file_call
+from s2s.transports.local.files import run_file_call
 from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SECONDS
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 from s2s_pipelines.assistant import Assistant

@@ -226,7 +226,7 @@ class Assistant:
     def talk(self, input: str | Path | None = None, output: str | Path | None = None) -> None:
         """Hold a call on this machine's microphone and speakers, or from and to audio files."""
         if input is None:
-            from s2s.transports.local import LocalAudio
+            from s2s.transports.local.sound_card import LocalAudio
 
             if output is not None:
                 raise S2SError("An output file needs an input file.")
@@ -235,7 +235,7 @@ class Assistant:
             with self.call(output_rate=devices.rate) as call:
                 devices.run(call)
             return
-        from s2s.transports.files import FileCall
+        from s2s.transports.local.files import FileCall
 
         seen: list[events.Event] = []
         with FileCall(input, output) as files:

@@ -6,7 +6,7 @@ import pytest
 from s2s import Audio, events
 from s2s.audio import from_pcm16, resample, to_pcm16
 from s2s.call.rules import Rules
-from s2s.transports.files import read_audio
+from s2s.transports.local.files import read_audio
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.vad.silero import SileroVAD
 from tests.core.rig import until

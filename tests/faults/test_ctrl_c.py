@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 from tests.fakes import fake_overrides, tone
 
 pytestmark = pytest.mark.slow

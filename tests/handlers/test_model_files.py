@@ -142,7 +142,7 @@ def test_a_hub_that_refuses_an_optional_model_is_not_asked_at_every_start(hub, s
 
 @pytest.mark.slow
 def test_voices_add_obeys_the_model_settings(hub, tmp_path):
-    from s2s.transports.files import write_audio
+    from s2s.transports.local.files import write_audio
     from s2s_pipelines.cli.app import app
 
     speech = apology.recording()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Job, S2SError, Transcript
-from s2s.transports.files import read_audio
+from s2s.transports.local.files import read_audio
 from s2s_handlers._hub import CHECKPOINT, fetch
 from s2s_handlers.stt._ctranslate2 import model_folder
 from s2s_handlers.stt._whisper import log_mel

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 from s2s_pipelines.bench.call_client import RATE
 from s2s_pipelines.bench.call_clips import Clip, word_errors
 from s2s_pipelines.bench.call_report import summarise

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from s2s import S2SError
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 from s2s_pipelines.bench.call_client import RATE
 from s2s_pipelines.bench.load_caller import Outcome, Playback, Turn
 from s2s_pipelines.bench.load_report import summarise

@@ -11,7 +11,7 @@ import pytest
 
 from s2s import Audio, Job, Text, events
 from s2s.audio import resample
-from s2s.transports.files import read_audio, write_audio
+from s2s.transports.local.files import read_audio, write_audio
 from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.cli.transcript import JsonTranscript
 from s2s_pipelines.config import load_config

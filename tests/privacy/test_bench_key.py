@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from s2s import Audio
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 from tests.fakes import tone
 from tests.privacy.rig import SECRET, back_end
 

@@ -11,7 +11,7 @@ import pytest
 
 from s2s import Failure, Handler, S2SError
 from s2s.privacy import credentials, logs
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 from s2s_pipelines import Assistant
 from tests.fakes import fake_config, fake_overrides, tone
 from tests.privacy.rig import SECRET, WORD, back_end

@@ -10,7 +10,7 @@ import pytest
 
 from s2s import Text
 from s2s.privacy.network import is_loopback
-from s2s.transports.files import write_audio
+from s2s.transports.local.files import write_audio
 from s2s_handlers._hub import cache_folder
 from s2s_handlers.tts.piper import PiperTTS
 from s2s_pipelines import Assistant

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from s2s import Handler, S2SError, Text, Transcript
 from s2s.call import apology
-from s2s.transports import devices, local
+from s2s.transports.local import devices, sound_card
 from s2s_pipelines.cli.app import app
 from s2s_pipelines.cli.doctor_checkup import QUESTION
 from s2s_pipelines.cli.doctor_report import Scrubber
@@ -187,7 +187,7 @@ def test_the_report_is_safe_to_paste(examine, marked_machine, monkeypatch):
         raise S2SError(f"Cannot open {headset.name}.")
 
     monkeypatch.setattr(devices, "list_devices", lambda kind: [headset])
-    monkeypatch.setattr(local, "LocalAudio", cannot_open)
+    monkeypatch.setattr(sound_card, "LocalAudio", cannot_open)
     monkeypatch.setenv("LLM_KEY", "sk-markkey")
     (marked_machine / "markproject.py").write_text("from tests.setup.test_doctor import Broken as MarkClass")
     (model := marked_machine / "markclient whisper").mkdir()

@@ -15,7 +15,7 @@ import typer
 from typer.testing import CliRunner
 
 from s2s import Audio, CutShort, Handler, S2SError, SettingError, Settings, Text
-from s2s.transports.files import read_audio
+from s2s.transports.local.files import read_audio
 from s2s.transports.speech.reading import TRIES, Reader
 from s2s_pipelines.cli.say import MAX_CHARS, say
 from tests.speech.rig import ScriptedTTS, likeness, pitch, until

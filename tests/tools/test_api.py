@@ -14,7 +14,7 @@ import pytest
 
 import s2s_pipelines
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text, events
-from s2s.transports.files import read_audio, write_audio
+from s2s.transports.local.files import read_audio, write_audio
 from s2s_pipelines import Assistant
 from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.stages import FixedLLM

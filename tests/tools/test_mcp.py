@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from s2s import S2SError, events
-from s2s.transports.files import run_file_call
+from s2s.transports.local.files import run_file_call
 from tests.fakes import tone
 from tests.tools.rig import ask, wait_until
 

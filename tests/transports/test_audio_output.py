@@ -13,9 +13,9 @@ import typer
 from typer.testing import CliRunner
 
 from s2s import Audio, Handler, S2SError
-from s2s.transports import audio_output
-from s2s.transports.audio_output import AudioOutput
-from s2s.transports.files import FileCall, read_audio, write_audio
+from s2s.transports.local import audio_output
+from s2s.transports.local.audio_output import AudioOutput
+from s2s.transports.local.files import FileCall, read_audio, write_audio
 from s2s_pipelines.cli import talk
 from tests.fakes import fake_config, tone
 from tests.speech.rig import pitch

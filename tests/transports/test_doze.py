@@ -4,7 +4,7 @@ import pytest
 from s2s import Audio
 from s2s.audio import resample
 from s2s.call.apology import recording
-from s2s.transports.doze import Doze
+from s2s.transports.local.doze import Doze
 
 RATE, STEP = 48_000, 4800
 

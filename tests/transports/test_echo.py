@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from s2s.transports import echo
-from s2s.transports.devices import RATES
+from s2s.transports.local import echo
+from s2s.transports.local.devices import RATES
 
 
 def babble(seed, seconds, rate):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from s2s import events
-from s2s.transports.files import run_file_call
+from s2s.transports.local.files import run_file_call
 from s2s_pipelines.assistant import Assistant
 from tests.fakes import fake_config, tone
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from s2s import Audio, S2SError
-from s2s.transports import files
-from s2s.transports.audio_output import AudioOutput
-from s2s.transports.files import FileCall, read_audio, stream_audio, write_audio
+from s2s.transports.local import files
+from s2s.transports.local.audio_output import AudioOutput
+from s2s.transports.local.files import FileCall, read_audio, stream_audio, write_audio
 
 
 def tone(rate=16_000, seconds=1.0, hertz=440):
@@ -202,7 +202,7 @@ def test_pipes_work_both_ways(tmp_path):
 def test_wav_is_written_without_pyav(tmp_path):
     program = (
         "import sys; sys.modules['av'] = None\n"
-        "from s2s.transports.files import Audio, silence, write_audio\n"
+        "from s2s.transports.local.files import Audio, silence, write_audio\n"
         "write_audio(sys.argv[1], Audio(silence(240), 24000))"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "a.wav"], check=True)

@@ -9,8 +9,8 @@ import pytest
 
 from s2s import S2SError
 from s2s.call.rules import Rules
-from s2s.transports import devices, local
-from s2s.transports.local import LocalAudio
+from s2s.transports.local import devices, sound_card
+from s2s.transports.local.sound_card import LocalAudio
 
 
 class PortAudioError(Exception):
@@ -96,7 +96,7 @@ def plug(monkeypatch):
         monkeypatch.setitem(sys.modules, "sounddevice", FakePortAudio(*plugged))
         return sys.modules["sounddevice"]
 
-    monkeypatch.setattr(local, "_RETRY", 0.001)
+    monkeypatch.setattr(sound_card, "_RETRY", 0.001)
     return plug
 
 
@@ -169,7 +169,7 @@ def test_ctrl_c_frees_the_devices(plug):
 def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog):
     sd = plug(HEADSET, BUILT_IN)
     audio = LocalAudio("headset", "headset")
-    monkeypatch.setattr(local, "_STALL", 0.2)
+    monkeypatch.setattr(sound_card, "_STALL", 0.2)
     rescan, returns = devices.rescan, [[BUILT_IN], [BUILT_IN]]
 
     def rescan_until_back():
@@ -190,8 +190,8 @@ def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog):
 def test_a_device_that_stays_away_is_named_once_and_waited_for(plug, monkeypatch, caplog):
     sd = plug(HEADSET, BUILT_IN)
     audio = LocalAudio("headset")
-    monkeypatch.setattr(local, "_STALL", 0.2)
-    monkeypatch.setattr(local, "_SLOWEST_RETRY", 0.002)
+    monkeypatch.setattr(sound_card, "_STALL", 0.2)
+    monkeypatch.setattr(sound_card, "_SLOWEST_RETRY", 0.002)
     sd.plugged = [BUILT_IN]
     call, tries = FakeCall(lambda blocks: True), []
 
@@ -224,12 +224,12 @@ def test_dropouts_grow_the_buffers_up_to_a_limit(plug):
     audio = LocalAudio(echo_cancellation=False)
     sd.streams, sd.dropping = [], True
     audio.run(FakeCall(lambda blocks: blocks == 30))
-    assert [stream.latency for stream in sd.streams] == list(local._LATENCIES)
+    assert [stream.latency for stream in sd.streams] == list(sound_card._LATENCIES)
 
 
 @pytest.mark.parametrize(("level", "warnings"), [(0.0, 1), (0.001, 0)])
 def test_a_dead_microphone_gets_one_warning(plug, monkeypatch, caplog, level, warnings):
     plug(BUILT_IN).level = level
-    monkeypatch.setattr(local, "_MUTE_BLOCKS", 5)
+    monkeypatch.setattr(sound_card, "_MUTE_BLOCKS", 5)
     LocalAudio().run(FakeCall(lambda blocks: blocks == 20))
     assert caplog.text.count("Is it muted") == warnings

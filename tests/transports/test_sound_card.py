@@ -15,7 +15,7 @@ import pytest
 
 from s2s import Audio, Job, Text
 from s2s.call.apology import recording
-from s2s.transports.files import read_audio, write_audio
+from s2s.transports.local.files import read_audio, write_audio
 from tests.fakes import fake_overrides
 from tests.transports import sound_card
 
@@ -169,8 +169,8 @@ def test_a_frozen_sound_server_is_reported(card, start):
 def test_a_sound_server_that_freezes_before_the_stream_opens_is_reported(card, start):
     script = f"""
 import os, signal
-from s2s.transports import local
-audio, local._unless_frozen.__defaults__ = local.LocalAudio("pulse", "pulse"), (1,)
+from s2s.transports.local import sound_card
+audio, sound_card._unless_frozen.__defaults__ = sound_card.LocalAudio("pulse", "pulse"), (1,)
 os.kill({card.server.pid}, signal.SIGSTOP)
 audio._try()
 """

@@ -8,7 +8,7 @@ import pytest
 
 from s2s import Audio, Job, S2SError, Transcript
 from s2s.call.rules import Rules
-from s2s.transports.files import read_audio
+from s2s.transports.local.files import read_audio
 from s2s_handlers.turn.smart_turn import SmartTurn
 from s2s_handlers.turn.text import TextTurn
 from tests.fakes import quiet

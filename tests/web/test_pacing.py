@@ -17,8 +17,8 @@ from s2s.messages import Audio
 from s2s.transports.realtime.formats import G711, Narrower, Pcm
 from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Session
 from s2s.transports.realtime.setup import Setup
-from s2s.transports.webrtc import Microphone, PacketOrder, SpeakerTrack
-from s2s.transports.websocket import Pacer, WebSocketCall
+from s2s.transports.realtime.webrtc import Microphone, PacketOrder, SpeakerTrack
+from s2s.transports.realtime.websocket import Pacer, WebSocketCall
 from s2s_pipelines.bench.load_caller import Playback, Turn
 from tests.fakes import tone
 

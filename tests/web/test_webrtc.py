@@ -11,7 +11,7 @@ from aioice import ice, stun
 from aiortc import AudioStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
 
 from s2s import S2SError
-from s2s.transports import webrtc
+from s2s.transports.realtime import webrtc
 from tests.web.clients import PATIENCE, checked, order, wait_until
 from tests.web.test_realtime import CLOSING, OPENING, USER_TURN, said
 

@@ -12,7 +12,7 @@ from s2s import Audio, S2SError
 from s2s.audio import from_pcm16, resample
 from s2s.messages import Samples
 from s2s.text import decode_text
-from s2s.transports.files import read_audio
+from s2s.transports.local.files import read_audio
 from s2s_pipelines.bench.call_client import RATE, STEP, levels
 
 

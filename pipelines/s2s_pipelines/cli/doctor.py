@@ -110,8 +110,8 @@ def _describe_machine(config: Config, report: Report) -> None:
 
 
 def _check_devices(config: Config, report: Report) -> None:
-    from s2s.transports.devices import list_devices
-    from s2s.transports.local import LocalAudio
+    from s2s.transports.local.devices import list_devices
+    from s2s.transports.local.sound_card import LocalAudio
 
     audio = config.audio
     try:
@@ -129,7 +129,7 @@ def _check_devices(config: Config, report: Report) -> None:
 
 
 def _list_devices() -> None:
-    from s2s.transports.devices import NOUNS, list_devices
+    from s2s.transports.local.devices import NOUNS, list_devices
 
     for kind, noun in NOUNS.items():
         names = [f"{device}{' (the default)' if device.default else ''}" for device in list_devices(kind)]

@@ -29,7 +29,7 @@ from s2s import (
     events,
 )
 from s2s.audio import LISTENING_RATE, resample
-from s2s.transports.files import run_file_call
+from s2s.transports.local.files import run_file_call
 from s2s_pipelines import read_back
 from s2s_pipelines.assistant import Assistant, load_stage
 from s2s_pipelines.cli.doctor_report import CheckFailed, Report, is_ours, stages_of

@@ -38,7 +38,7 @@ def say(
     voice: Annotated[str | None, typer.Option(help="One of the model's voices, or a saved one.")] = None,
 ) -> None:
     """Speak a text, on the speakers or into a file."""
-    from s2s.transports.audio_output import AudioOutput
+    from s2s.transports.local.audio_output import AudioOutput
     from s2s.transports.speech.reading import Loudspeaker, Reader
     from s2s.transports.speech.requests import check_language
     from s2s_pipelines import extras

@@ -83,7 +83,7 @@ def _load(config: Config) -> Assistant:
 
 
 def _talk_with_files(config: Config, transcript: Transcript, source: Path, target: Path | None) -> None:
-    from s2s.transports.files import FileCall
+    from s2s.transports.local.files import FileCall
 
     with FileCall(source, target) as files:
         with _load(config) as assistant, transcript, assistant.call(transcript.show) as call:
@@ -96,7 +96,7 @@ def _talk_with_files(config: Config, transcript: Transcript, source: Path, targe
 
 
 def _talk_on_devices(config: Config, transcript: Transcript, push_to_talk: bool) -> None:
-    from s2s.transports.local import LocalAudio
+    from s2s.transports.local.sound_card import LocalAudio
 
     devices = LocalAudio(config.audio.input, config.audio.output, config.audio.echo_cancellation)
     with _load(config) as assistant, transcript:

@@ -31,7 +31,7 @@ def add(
     """Clone a voice from a recording, and save it."""
     import shlex
 
-    from s2s.transports.files import read_audio
+    from s2s.transports.local.files import read_audio
     from s2s_handlers._hub import configure, fetch
     from s2s_handlers.tts.qwen3 import backends, handler, voices
     from s2s_pipelines.extras import require

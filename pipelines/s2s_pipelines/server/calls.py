@@ -18,7 +18,7 @@ from s2s.transports.realtime.announcer import encode_error, new_id
 from s2s.transports.realtime.requests import Refusal, read_json, validate
 from s2s.transports.realtime.session import Connect, Peer, Session
 from s2s.transports.realtime.setup import Setup
-from s2s.transports.websocket import WebSocketCall
+from s2s.transports.realtime.websocket import WebSocketCall
 from s2s_pipelines import memory
 from s2s_pipelines.config import Config
 from s2s_pipelines.server.access import STOPPING, refusal
@@ -27,7 +27,7 @@ from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest
 from s2s_pipelines.server.models import Models
 
 if TYPE_CHECKING:
-    from s2s.transports.webrtc import WebRTCCall
+    from s2s.transports.realtime.webrtc import WebRTCCall
 
 _STATUS = {"models_loading": 503, "server_stopping": 503, "server_full": 429, "no_webrtc": 501}
 _TRY_AGAIN_LATER = 1013
@@ -150,7 +150,7 @@ def _webrtc(config: Config) -> Callable[[Connect], "WebRTCCall"]:
     from aiortc import RTCIceServer
     from aiortc.rtcicetransport import parse_stun_turn_uri
 
-    from s2s.transports.webrtc import WebRTCCall
+    from s2s.transports.realtime.webrtc import WebRTCCall
 
     # aiortc would find an invalid address only during a call.
     for url in (url for server in config.server.ice_servers for url in server.urls):

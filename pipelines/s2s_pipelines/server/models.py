@@ -13,7 +13,7 @@ from s2s_pipelines.server.capacity import Capacity
 
 if TYPE_CHECKING:  # WebRTC imports aiortc and PyAV, which a server can do without
     from s2s.transports.realtime.session import Session
-    from s2s.transports.webrtc import WebRTCCall
+    from s2s.transports.realtime.webrtc import WebRTCCall
 
 log = logging.getLogger(__name__)
 

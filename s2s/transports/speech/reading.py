@@ -20,7 +20,7 @@ from s2s.jobs.job import Chain, Channel, Job, Link
 from s2s.jobs.outputs import part_of_reply
 from s2s.messages import Audio, Samples, Settings, Text
 from s2s.text import Sentence, read_document, speakable, spoken_language
-from s2s.transports.devices import RATES, find_device, portaudio
+from s2s.transports.local.devices import RATES, find_device, portaudio
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import numpy as np
 from s2s.audio import Resampler, resample, silence
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
-from s2s.transports.audio_output import AudioOutput, reason
+from s2s.transports.local.audio_output import AudioOutput, reason
 
 if TYPE_CHECKING:
     from s2s.call.call import Call

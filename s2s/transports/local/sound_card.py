@@ -18,9 +18,9 @@ from s2s.audio import silence
 from s2s.call.call import Call
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
-from s2s.transports import devices
-from s2s.transports.doze import Doze
-from s2s.transports.echo import EchoCanceller
+from s2s.transports.local import devices
+from s2s.transports.local.doze import Doze
+from s2s.transports.local.echo import EchoCanceller
 
 log = logging.getLogger(__name__)
 
