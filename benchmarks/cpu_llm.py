@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from s2s import Job, Message, Prompt, Settings
-from s2s_handlers._hub import CHECKPOINT, converted, fetch
+from s2s_handlers._shared.hub import CHECKPOINT, converted, fetch
 from s2s_handlers.llm.local import LocalLLM
 from s2s_handlers.llm.transformers import TransformersLLM
 

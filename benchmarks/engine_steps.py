@@ -23,7 +23,7 @@ from s2s_handlers._engine.models.whisper import messages as whisper
 from s2s_handlers._engine.models.whisper import startup as whisper_startup
 from s2s_handlers._engine.models.whisper.network import Network
 from s2s_handlers._engine.models.whisper.runner import Line
-from s2s_handlers._mel import mel_filters
+from s2s_handlers._shared.mel import mel_filters
 
 CONTEXT = 1400  # tokens in each sequence's cache, as in `s2s bench call --callers`
 

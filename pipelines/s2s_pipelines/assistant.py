@@ -21,7 +21,7 @@ from s2s.call.stages import Stages
 from s2s.call.tools import ServerTool
 from s2s.privacy import credentials, logs
 from s2s.text import load_rules, spoken_language
-from s2s_handlers import _hub
+from s2s_handlers._shared import hub
 from s2s_pipelines import extras, memory, read_back, wake
 from s2s_pipelines.config import Config, ConfigError, Stage, load_config
 from s2s_pipelines.config.schema import STAGES
@@ -60,7 +60,7 @@ def load_inserts(config: Config, place: str) -> Iterator[Handler[Any, Any]]:
 
 
 def _load(config: Config, name: str, stage: Stage) -> Handler[Any, Any]:
-    _hub.configure(config.models.cache_dir, config.models.local_files_only)
+    hub.configure(config.models.cache_dir, config.models.local_files_only)
     label, started = f"{name} ({stage.type})", time.monotonic()
     try:
         handler: Handler[Any, Any] = stage.handler(**stage.options)

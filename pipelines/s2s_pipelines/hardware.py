@@ -5,7 +5,7 @@ import os
 import platform
 from dataclasses import dataclass
 
-from s2s_handlers._gpu import GIB, find_gpu, why_unusable
+from s2s_handlers._shared.nvidia import GIB, find_gpu, why_unusable
 
 
 @dataclass(frozen=True)

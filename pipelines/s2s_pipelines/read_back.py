@@ -16,7 +16,7 @@ from s2s import Audio, Handler, Job, S2SError, Settings, Text, Transcript
 from s2s.audio import LISTENING_RATE, resample
 from s2s.call import apology
 from s2s.errors import CutShort
-from s2s_handlers._hub import cache_folder, fetch, fingerprint
+from s2s_handlers._shared.hub import cache_folder, fetch, fingerprint
 from s2s_pipelines import hardware
 from s2s_pipelines.config import Config, Stage, load_config, presets
 

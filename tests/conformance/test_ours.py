@@ -16,7 +16,7 @@ from s2s.audio.tempo import Tempo
 from s2s.call.apology import RecordedApology
 from s2s.testing import check_handler
 from s2s.text import Clauses, Speakable
-from s2s_handlers._hub import CHECKPOINT, fetch
+from s2s_handlers._shared.hub import CHECKPOINT, fetch
 from s2s_pipelines import extras
 from s2s_pipelines.assistant import load_stage, needed_extras
 from s2s_pipelines.bench.stages import FixedLLM, FixedSTT, FixedTTS

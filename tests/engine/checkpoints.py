@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from s2s_handlers._engine.models.whisper.messages import Rules, Setup
-from s2s_handlers._mel import mel_filters
+from s2s_handlers._shared.mel import mel_filters
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 FAMILIES = {

@@ -11,14 +11,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from s2s_handlers._hub import converted
+from s2s_handlers._shared.hub import converted
 from tests.core.rig import until
 
 COMMIT = "a" * 40
 FILES = {"config.json": b"{}", "model.safetensors": bytes(range(256)) * 100_000}
 FETCH = """
 import hashlib
-from s2s_handlers._hub import fetch
+from s2s_handlers._shared.hub import fetch
 print(hashlib.sha256((fetch("owner/model", ["*"]) / "model.safetensors").read_bytes()).hexdigest())
 """
 
@@ -90,7 +90,7 @@ def test_a_killed_download_is_refused_offline_and_finished_online(tmp_path):
 
 def test_a_killed_conversion_is_done_again_and_its_litter_goes(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    script = "import os; from s2s_handlers._hub import converted\n"
+    script = "import os; from s2s_handlers._shared.hub import converted\n"
     script += "converted([], 'x', lambda draft: ((draft / 'half').touch(), os._exit(9)))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     (litter,) = (tmp_path / "s2s").iterdir()

@@ -5,7 +5,7 @@ import pytest
 from s2s import events
 from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
-from s2s_handlers import _openai
+from s2s_handlers._shared import openai
 from s2s_pipelines.server.models import Models
 from tests.core.rig import RecordingLLM, until
 from tests.fakes import FIXED, fake_config
@@ -15,7 +15,7 @@ from tests.privacy.rig import back_end
 
 @pytest.fixture
 def load(monkeypatch):
-    monkeypatch.setattr(_openai, "PROBE_SECONDS", 0.05)
+    monkeypatch.setattr(openai, "PROBE_SECONDS", 0.05)
     loaded = []
 
     def load(stage, address, *more, tts_only=False):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Text
-from s2s_handlers._openai import _event_loop
+from s2s_handlers._shared.openai import _event_loop
 from s2s_handlers.llm.openai import OpenAILLM
 from s2s_handlers.stt.openai import OpenAISTT
 from s2s_handlers.tts.openai import OpenAITTS

@@ -1,6 +1,6 @@
 import pytest
 
-from s2s_handlers._capacity import calls_by_speed
+from s2s_handlers._shared.capacity import calls_by_speed
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from s2s_handlers._cpu import Cores, Urgency
+from s2s_handlers._shared.cpu import Cores, Urgency
 
 
 def test_the_most_urgent_step_goes_next():

@@ -12,8 +12,8 @@ import pynvml
 import pytest
 
 from s2s import S2SError
-from s2s_handlers import _gpu, _mlx, _torch
-from s2s_handlers._gpu import GIB, find_gpu
+from s2s_handlers._shared import mlx, nvidia
+from s2s_handlers._shared.nvidia import GIB, find_gpu
 from s2s_handlers.stt._ctranslate2 import choose_device
 from s2s_pipelines import hardware
 from s2s_pipelines.config import load_config
@@ -55,7 +55,7 @@ def machine(monkeypatch):
             "DeviceGetDeviceHandleFromMigDeviceHandle": unsupported,
         }.items():
             monkeypatch.setattr(pynvml, f"nvml{name}", function)
-        monkeypatch.setattr(_gpu, "torch_cuda", lambda: torch_cuda)
+        monkeypatch.setattr(nvidia, "torch_cuda", lambda: torch_cuda)
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
@@ -93,14 +93,14 @@ def test_without_torch_the_locked_one_is_judged(monkeypatch):
     lock = tomllib.loads((Path(__file__).parents[2] / "uv.lock").read_text())
     [version] = {package["version"] for package in lock["package"] if package["name"] == "cuda-toolkit"}
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert _gpu.torch_cuda() == tuple(map(int, version.split(".")[:2]))
+    assert nvidia.torch_cuda() == tuple(map(int, version.split(".")[:2]))
 
 
 @slow
 def test_the_installed_torch_is_judged_by_its_own_build():
     import torch
 
-    assert _gpu.torch_cuda() == (torch.version.cuda and tuple(map(int, torch.version.cuda.split("."))))
+    assert nvidia.torch_cuda() == (torch.version.cuda and tuple(map(int, torch.version.cuda.split("."))))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="such a card runs only under Linux")
@@ -157,7 +157,7 @@ def test_a_running_s2s_does_not_change_the_models(machine, program, llm):
         other.stdout.read(1)  # it has started
         machine(card(free=3.5, held={other.pid: 20}))
         assert llm in load_config().llm.options["model"]
-        assert ("another s2s holds 20.0 GB" in _gpu.advice()) == (program != "ollama")
+        assert ("another s2s holds 20.0 GB" in nvidia.advice()) == (program != "ollama")
 
 
 def test_the_cuda_preset_without_a_gpu_does_not_run_on_the_cpu(machine):
@@ -178,7 +178,7 @@ def test_a_model_that_fails_on_the_gpu_stops_and_names_the_cpu_preset(machine):
     places = []
     machine(card(free=1.2))
     with pytest.raises(S2SError, match=r"(?s)out of memory.*1\.2 of its 24 GB free.*--config cpu"):
-        _torch.start("model", "auto", "float16", 1, load)
+        torch.start("model", "auto", "float16", 1, load)
     assert places == ["cuda"]
 
 
@@ -217,7 +217,7 @@ def test_mlx_keeps_a_bounded_cache_of_buffers(monkeypatch):
             mx.eval(mx.zeros(megabytes * 2**20, mx.uint8) + 1)
         return mx.get_cache_memory()
 
-    monkeypatch.setattr(_mlx, "CACHE_LIMIT_BYTES", 2**25)
-    worker = _mlx.mlx_worker()
+    monkeypatch.setattr(mlx, "CACHE_LIMIT_BYTES", 2**25)
+    worker = mlx.mlx_worker()
     assert worker.call(churn) <= 2 * 2**25
     assert worker.call(mx.set_cache_limit, 2**29) == 2**25

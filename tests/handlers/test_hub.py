@@ -8,7 +8,7 @@ import huggingface_hub.constants  # it must read the real environment, not a tes
 import pytest
 
 from s2s import S2SError
-from s2s_handlers._hub import converted, fetch
+from s2s_handlers._shared.hub import converted, fetch
 
 MODEL, FILES = "HuggingFaceTB/SmolLM2-135M-Instruct", ["config.json", "generation_config.json"]
 

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 from s2s import Job, Message, S2SError, Settings, Text, Tool, ToolCall, TooLong, Usage, events
-from s2s_handlers._hub import CHECKPOINT, fetch, read_json
-from s2s_handlers._weights import Weights
+from s2s_handlers._shared.hub import CHECKPOINT, fetch, read_json
+from s2s_handlers._shared.weights import Weights
 from s2s_handlers.llm.openai import OpenAILLM
 from s2s_pipelines import Assistant
 from tests.core.rig import until

@@ -104,7 +104,7 @@ def test_a_real_model_answers_from_the_history(handler):
 
 @slow
 def test_the_cpu_handlers_convert_and_run_without_torch(tmp_path):
-    from s2s_handlers._hub import CHECKPOINT, fetch
+    from s2s_handlers._shared.hub import CHECKPOINT, fetch
 
     script = f"""
 import os, sys

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Job, S2SError, SettingError, Settings, Text
-from s2s_handlers._cpu import onnx_session
+from s2s_handlers._shared.cpu import onnx_session
 from s2s_handlers.tts.piper import PiperTTS, _find
 from tests.handlers.rig import joined, run
 

@@ -10,7 +10,7 @@ import pytest
 
 from s2s import Audio, Job, S2SError, Transcript
 from s2s.transports.local.files import read_audio
-from s2s_handlers._hub import CHECKPOINT, fetch
+from s2s_handlers._shared.hub import CHECKPOINT, fetch
 from s2s_handlers.stt._ctranslate2 import model_folder
 from s2s_handlers.stt._whisper import log_mel
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT

@@ -11,7 +11,7 @@ import pytest
 from s2s import Text
 from s2s.privacy.network import is_loopback
 from s2s.transports.local.files import write_audio
-from s2s_handlers._hub import cache_folder
+from s2s_handlers._shared.hub import cache_folder
 from s2s_handlers.tts.piper import PiperTTS
 from s2s_pipelines import Assistant
 from tests.fakes import fake_config

@@ -7,9 +7,9 @@ import pytest
 
 from s2s import Audio, CutShort, Job, Overloaded, S2SError, SettingError, Settings, Text
 from s2s.jobs.job import Channel
-from s2s_handlers import _gpu
 from s2s_handlers._engine import EngineError
 from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling
+from s2s_handlers._shared import nvidia
 from s2s_handlers.tts.qwen3 import backends
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 from s2s_handlers.tts.qwen3.utterance import frame_cap
@@ -232,13 +232,13 @@ def test_options_that_a_backend_cannot_honour_are_refused_before_loading(options
 )
 def test_the_backend_follows_the_hardware(monkeypatch, apple, generation, options, backend):
     monkeypatch.setattr(backends, "on_apple_silicon", lambda: apple)
-    monkeypatch.setattr(_gpu, "find_gpu", lambda: generation and a_gpu(generation))
+    monkeypatch.setattr(nvidia, "find_gpu", lambda: generation and a_gpu(generation))
     assert backends.choose(options.get("backend", "auto"), options.get("quantization"))[0] == backend
     assert Qwen3TTS.extras(options) == ["mlx" if backend == "mlx" else "torch"]
 
 
 def a_gpu(generation):
-    return _gpu.GPU("A GPU", (generation, 5), "580", 13, total_gb=8, free_gb=1)
+    return nvidia.GPU("A GPU", (generation, 5), "580", 13, total_gb=8, free_gb=1)
 
 
 def test_an_old_gpu_gets_float32_and_a_broken_one_stops_the_start(monkeypatch, checkpoint):
@@ -246,7 +246,7 @@ def test_an_old_gpu_gets_float32_and_a_broken_one_stops_the_start(monkeypatch, c
         raise EngineError(f"no kernel for {setup.dtype} on {setup.device}")
 
     monkeypatch.setattr(backends, "Qwen3TTSClient", client)
-    monkeypatch.setattr(_gpu, "find_gpu", lambda: a_gpu(7))
+    monkeypatch.setattr(nvidia, "find_gpu", lambda: a_gpu(7))
     with pytest.raises(S2SError, match=r"(?s)no kernel for float32 on cuda.*1.0 of its 8 GB.*--config cpu"):
         Qwen3TTS(str(checkpoint()))
 

@@ -7,7 +7,7 @@ import pytest
 
 from s2s import Audio, Job, S2SError
 from s2s.audio import resample
-from s2s_handlers._hub import fetch
+from s2s_handlers._shared.hub import fetch
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.tts.qwen3.handler import FILES
 from tests.qwen3.speaking import opened, speak

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from s2s import Failure, Message, Prompt, S2SError, Tool, ToolCall, TooLong
-from s2s_handlers._hub import read_json
+from s2s_handlers._shared.hub import read_json
 from s2s_handlers.llm._order import in_order
 from s2s_handlers.llm._tool_calls import BARE, CALL, END_CALL, END_THINK, TAGGED, THINK, Form
 from s2s_handlers.llm._wire import message_fields, tool_fields

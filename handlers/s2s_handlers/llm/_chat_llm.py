@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from s2s import Handler, Job, Prompt, S2SError, SettingError, Settings, Text, ToolCall, Usage
-from s2s_handlers._hub import read_json
+from s2s_handlers._shared.hub import read_json
 from s2s_handlers.llm._tool_calls import BARE, separate
 
 if TYPE_CHECKING:

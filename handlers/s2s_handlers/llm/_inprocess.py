@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import Field
 
 from s2s import Job, Message, Prompt, S2SError, Settings, Worker
-from s2s_handlers._capacity import calls_by_speed
-from s2s_handlers._cpu import Urgency, cores
+from s2s_handlers._shared.capacity import calls_by_speed
+from s2s_handlers._shared.cpu import Urgency, cores
 from s2s_handlers.llm._caches import Caches, Logits, Network, Slot
 from s2s_handlers.llm._chat_llm import ChatLLM
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from s2s import Job, S2SError
-from s2s_handlers._openai import LONGEST_LOAD, Server
+from s2s_handlers._shared.openai import LONGEST_LOAD, Server
 
 log = logging.getLogger(__name__)
 

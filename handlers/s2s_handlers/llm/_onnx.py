@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from s2s import S2SError
-from s2s_handlers._cpu import onnx_session
-from s2s_handlers._hub import converted, read_json
-from s2s_handlers._weights import Weights
+from s2s_handlers._shared.cpu import onnx_session
+from s2s_handlers._shared.hub import converted, read_json
+from s2s_handlers._shared.weights import Weights
 from s2s_handlers.llm._caches import Logits
 
 

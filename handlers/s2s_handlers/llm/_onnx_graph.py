@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from s2s_handlers._weights import Weights
+from s2s_handlers._shared.weights import Weights
 
 BLOCK = int(
     os.environ.get("BLK", 64)

@@ -5,15 +5,15 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from s2s import Job, Prompt
-from s2s_handlers._capacity import calls_by_speed
-from s2s_handlers._cpu import Threads
 from s2s_handlers._engine.models.config import PAGE_ROWS
 from s2s_handlers._engine.models.llm.client import LLMClient
 from s2s_handlers._engine.models.llm.config import read_config
 from s2s_handlers._engine.models.llm.messages import Request, Setup
-from s2s_handlers._engine_setup import engine_device, engine_errors_explained, starting
-from s2s_handlers._hub import CHECKPOINT, fetch
-from s2s_handlers._torch import Device, Precision
+from s2s_handlers._shared.capacity import calls_by_speed
+from s2s_handlers._shared.cpu import Threads
+from s2s_handlers._shared.engine import engine_device, engine_errors_explained, starting
+from s2s_handlers._shared.hub import CHECKPOINT, fetch
+from s2s_handlers._shared.torch import Device, Precision
 from s2s_handlers.llm._chat_llm import ChatLLM
 from s2s_handlers.llm._inprocess import Context, Count, Temperature, TopP
 

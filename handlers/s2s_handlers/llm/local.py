@@ -3,8 +3,8 @@
 from typing import Literal
 
 from s2s import Worker
-from s2s_handlers._cpu import Threads, cores
-from s2s_handlers._hub import CHECKPOINT, fetch
+from s2s_handlers._shared.cpu import Threads, cores
+from s2s_handlers._shared.hub import CHECKPOINT, fetch
 from s2s_handlers.llm._inprocess import Context, Count, InProcessLLM, Temperature, TopP
 
 

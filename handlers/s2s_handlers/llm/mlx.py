@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from s2s import S2SError
-from s2s_handlers._hub import CHECKPOINT, fetch
-from s2s_handlers._mlx import mlx_worker
+from s2s_handlers._shared.hub import CHECKPOINT, fetch
+from s2s_handlers._shared.mlx import mlx_worker
 from s2s_handlers.llm._caches import Logits
 from s2s_handlers.llm._inprocess import Context, Count, InProcessLLM, Temperature, TopP
 

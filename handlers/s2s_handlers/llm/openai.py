@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from s2s import Failure, Job, Prompt, SettingError, Settings, Text, ToolCall, TooLong, Usage
-from s2s_handlers._openai import OPENAI, BaseUrl, Refused, RemoteHandler, Seconds, Server, explanation
+from s2s_handlers._shared.openai import OPENAI, BaseUrl, Refused, RemoteHandler, Seconds, Server, explanation
 from s2s_handlers.llm._ollama import Ollama
 from s2s_handlers.llm._order import in_order
 from s2s_handlers.llm._request import mostly_question, offered_tools, request_messages, shortened

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from s2s import Job, Prompt, Worker
-from s2s_handlers._cpu import Threads, cores
-from s2s_handlers._hub import CHECKPOINT, fetch
-from s2s_handlers._torch import Device, Precision, cache_argument, start
+from s2s_handlers._shared.cpu import Threads, cores
+from s2s_handlers._shared.hub import CHECKPOINT, fetch
+from s2s_handlers._shared.torch import Device, Precision, cache_argument, start
 from s2s_handlers.llm._caches import Logits
 from s2s_handlers.llm._inprocess import Context, Count, InProcessLLM, Temperature, TopP
 

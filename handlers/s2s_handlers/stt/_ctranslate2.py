@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from s2s import S2SError
-from s2s_handlers import _gpu
-from s2s_handlers._hub import converted, read_json
-from s2s_handlers._weights import Weights
+from s2s_handlers._shared import nvidia
+from s2s_handlers._shared.hub import converted, read_json
+from s2s_handlers._shared.weights import Weights
 from s2s_handlers.stt._whisper import fetch_checkpoint, load_tokenizer
 
 _CUBLAS = "libcublas.so.12"  # CTranslate2 is built for CUDA 12, and torch brings only cuBLAS 13
@@ -21,7 +21,7 @@ _CUBLAS = "libcublas.so.12"  # CTranslate2 is built for CUDA 12, and torch bring
 def choose_device(device: str) -> str:
     """Either "cpu", or "cuda" with the library that CTranslate2 needs there loaded."""
     if device == "auto":
-        gpu = _gpu.find_gpu()
+        gpu = nvidia.find_gpu()
         device = "cuda" if gpu and gpu.driver_cuda >= 12 else "cpu"
     if device == "cuda":
         _load_cublas()

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from s2s import Job
-from s2s_handlers._hub import read_json
-from s2s_handlers._mel import mel_filters
+from s2s_handlers._shared.hub import read_json
+from s2s_handlers._shared.mel import mel_filters
 from s2s_handlers.stt._whisper import Reading, Scores, Whisper, chances, load_tokenizer
 
 

@@ -18,9 +18,9 @@ from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Transcrip
 from s2s.audio import LISTENING_RATE, resample, silence
 from s2s.call import apology
 from s2s.messages import Samples
-from s2s_handlers._capacity import calls_by_speed
-from s2s_handlers._cpu import Urgency, cores
-from s2s_handlers._hub import fetch, read_json
+from s2s_handlers._shared.capacity import calls_by_speed
+from s2s_handlers._shared.cpu import Urgency, cores
+from s2s_handlers._shared.hub import fetch, read_json
 from s2s_handlers.stt._pauses import loud_seconds, pieces, quiet_point
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from s2s import Job
 from s2s.messages import Samples
-from s2s_handlers._cpu import Threads
 from s2s_handlers._engine.models.whisper.client import WhisperClient
 from s2s_handlers._engine.models.whisper.messages import Output, Request, Rules, Setup
-from s2s_handlers._engine_setup import engine_device, engine_errors_explained, starting
-from s2s_handlers._hub import CHECKPOINT, read_json
-from s2s_handlers._mel import mel_filters
-from s2s_handlers._torch import Device, Precision
+from s2s_handlers._shared.cpu import Threads
+from s2s_handlers._shared.engine import engine_device, engine_errors_explained, starting
+from s2s_handlers._shared.hub import CHECKPOINT, read_json
+from s2s_handlers._shared.mel import mel_filters
+from s2s_handlers._shared.torch import Device, Precision
 from s2s_handlers.stt._whisper import (
     FULL_WINDOW,
     Reading,

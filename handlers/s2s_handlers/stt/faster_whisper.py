@@ -10,8 +10,8 @@ from pydantic import Field
 
 from s2s import Job, S2SError
 from s2s.messages import Samples
-from s2s_handlers import _gpu
-from s2s_handlers._cpu import Threads, cores
+from s2s_handlers._shared import nvidia
+from s2s_handlers._shared.cpu import Threads, cores
 from s2s_handlers.stt._whisper import FULL_WINDOW, Reading, Scores, Whisper, load_tokenizer, log_mel
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class FasterWhisperSTT(Whisper):
             shortest = window or (None if on_cpu else FULL_WINDOW)
             super().__init__(tokenizer, self._model.is_multilingual, language, shortest)
         except (RuntimeError, ValueError) as error:
-            way_out = "" if on_cpu else f"\n{_gpu.advice()}"
+            way_out = "" if on_cpu else f"\n{nvidia.advice()}"
             raise S2SError(f"Cannot run {model} on {place}: {error}{way_out}") from error
         log.info("Hearing with %s on %s, in %s", model, place, self._model.compute_type)
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from s2s import S2SError
 from s2s.messages import Samples
-from s2s_handlers._mlx import mlx_worker
+from s2s_handlers._shared.mlx import mlx_worker
 from s2s_handlers.stt._stepwise import StepwiseWhisper
 from s2s_handlers.stt._whisper import FULL_WINDOW, Scores, fetch_checkpoint, log_mel
 

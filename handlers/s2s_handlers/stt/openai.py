@@ -10,7 +10,7 @@ import numpy as np
 
 from s2s import Audio, Job, Transcript
 from s2s.audio import to_pcm16
-from s2s_handlers._openai import OPENAI, BaseUrl, RemoteHandler, Seconds, Server, explanation
+from s2s_handlers._shared.openai import OPENAI, BaseUrl, RemoteHandler, Seconds, Server, explanation
 
 PATH = "audio/transcriptions"
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from s2s import Worker
 from s2s.messages import Samples
-from s2s_handlers._cpu import Threads, cores
-from s2s_handlers._hub import CHECKPOINT
-from s2s_handlers._torch import Device, Precision, cache_argument, start
+from s2s_handlers._shared.cpu import Threads, cores
+from s2s_handlers._shared.hub import CHECKPOINT
+from s2s_handlers._shared.torch import Device, Precision, cache_argument, start
 from s2s_handlers.stt._stepwise import StepwiseWhisper
 from s2s_handlers.stt._whisper import FULL_WINDOW, Scores, fetch_checkpoint, log_mel
 

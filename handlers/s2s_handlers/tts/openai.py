@@ -10,7 +10,7 @@ from pydantic import Field
 
 from s2s import Audio, Job, Settings, Text
 from s2s.audio import from_pcm16
-from s2s_handlers._openai import OPENAI, BaseUrl, Body, RemoteHandler, Seconds, Server
+from s2s_handlers._shared.openai import OPENAI, BaseUrl, Body, RemoteHandler, Seconds, Server
 from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 
 PATH = "audio/speech"

@@ -11,9 +11,9 @@ from pydantic import Field
 
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text
 from s2s.messages import Samples
-from s2s_handlers._capacity import calls_by_speed
-from s2s_handlers._cpu import Threads, Urgency, cores, onnx_session
-from s2s_handlers._hub import converted, fetch, read_json
+from s2s_handlers._shared.capacity import calls_by_speed
+from s2s_handlers._shared.cpu import Threads, Urgency, cores, onnx_session
+from s2s_handlers._shared.hub import converted, fetch, read_json
 from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 
 MARGIN = 12  # frames either side of a chunk; the vocoder sees no further, so chunks join exactly

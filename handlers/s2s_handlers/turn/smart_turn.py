@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from s2s import Audio, Finished, Handler, Job, S2SError, Transcript
-from s2s_handlers._cpu import Urgency, cores, onnx_session
-from s2s_handlers._hub import fetch
-from s2s_handlers._mel import mel_filters
+from s2s_handlers._shared.cpu import Urgency, cores, onnx_session
+from s2s_handlers._shared.hub import fetch
+from s2s_handlers._shared.mel import mel_filters
 from s2s_handlers.stt._whisper import log_mel
 from s2s_handlers.turn._wording import chance_finished
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from s2s.audio.vad import FrameVAD
 from s2s.messages import Samples
-from s2s_handlers._cpu import onnx_session
+from s2s_handlers._shared.cpu import onnx_session
 
 FRAME = 512  # 32 ms
 CONTEXT = 64  # samples of the frame before, which the network also reads

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s import S2SError
-from s2s_handlers._gpu import find_gpu
+from s2s_handlers._shared.nvidia import find_gpu
 from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.child_server import child_server
 from s2s_pipelines.bench.tts import Benchmark, Plan

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from s2s import S2SError
-from s2s_handlers import _gpu, _hub
+from s2s_handlers._shared import hub, nvidia
 from s2s_pipelines import extras, hardware
 from s2s_pipelines.assistant import needed_extras
 from s2s_pipelines.cli.doctor_report import Report
@@ -47,9 +47,9 @@ def doctor(
     if devices:
         _list_devices()
         return
-    _hub.configure(config.models.cache_dir, config.models.local_files_only)
+    hub.configure(config.models.cache_dir, config.models.local_files_only)
     if not config.models.local_files_only:
-        _hub.forget_refusals()
+        hub.forget_refusals()
     report = Report(config)
     with _captured_logs() as logged:
         _check_extras(config, report)  # first, since installing one starts the process over
@@ -96,7 +96,7 @@ def _describe_machine(config: Config, report: Report) -> None:
         )
         system = f"macOS {platform.mac_ver()[0]}, {chip.stdout.strip()}"
     lines = [f"{system}, {found.cores} cores, {found.memory_gb:.0f} GB"]
-    if gpu := _gpu.find_gpu():
+    if gpu := nvidia.find_gpu():
         lines.append(f"{gpu.name}, driver {gpu.driver}, {gpu.free_gb:.1f} of {gpu.total_gb:.0f} GB free")
         if gpu.s2s_gb:
             lines.append(f"Another s2s holds {gpu.s2s_gb:.1f} GB. Stop it if a model does not fit below.")

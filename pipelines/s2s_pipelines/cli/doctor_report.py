@@ -20,7 +20,7 @@ from s2s import S2SError
 from s2s.errors import Failure
 from s2s.privacy import logs
 from s2s.privacy.credentials import redact
-from s2s_handlers._hub import cache_folder
+from s2s_handlers._shared.hub import cache_folder
 from s2s_pipelines.config import Config, Stage
 from s2s_pipelines.config.schema import STAGES
 

@@ -32,7 +32,7 @@ def add(
     import shlex
 
     from s2s.transports.local.files import read_audio
-    from s2s_handlers._hub import configure, fetch
+    from s2s_handlers._shared.hub import configure, fetch
     from s2s_handlers.tts.qwen3 import backends, handler, voices
     from s2s_pipelines.extras import require
 

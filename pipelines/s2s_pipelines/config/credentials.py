@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from s2s.privacy.credentials import is_secret_name, remember, remember_within
-from s2s_handlers._openai import OPENAI
+from s2s_handlers._shared.openai import OPENAI
 from s2s_pipelines.config.values import Key, Written, map_values
 
 log = logging.getLogger(__name__)

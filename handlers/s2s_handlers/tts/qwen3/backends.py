@@ -8,9 +8,9 @@ from functools import partial
 from typing import Literal
 
 from s2s import SettingError
-from s2s_handlers import _gpu
 from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
 from s2s_handlers._engine.models.qwen3_tts.messages import Setup
+from s2s_handlers._shared import nvidia
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def choose(backend: Backend, quantization: Quantization | None) -> tuple[Backend
         backend, reason = "cpu", "only the CPU has the int8 mode"
     elif on_apple_silicon():
         backend, reason = "mlx", "this Mac has Apple silicon"
-    elif problem := _gpu.why_unusable(_gpu.find_gpu()):
+    elif problem := nvidia.why_unusable(nvidia.find_gpu()):
         backend, reason = "cpu", problem
     else:
         backend, reason = "cuda", "there is an NVIDIA GPU"
@@ -60,7 +60,7 @@ def start(backend: Backend, setup: Setup, quantization: Quantization | None) -> 
 
         return Qwen3TTSClient(replace(setup, backend=partial(open_backend, quantization=quantization)))
     if backend == "cuda":
-        gpu = _gpu.find_gpu()
+        gpu = nvidia.find_gpu()
         if gpu and gpu.capability < (8, 0) and setup.dtype != "float32":
             log.warning("This GPU has no bfloat16, so Qwen3-TTS runs in float32")
             setup = replace(setup, dtype="float32")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text
-from s2s_handlers import _gpu
 from s2s_handlers._engine import EngineError, EngineFull
 from s2s_handlers._engine.models.qwen3_tts.client import Stream
 from s2s_handlers._engine.models.qwen3_tts.messages import Request, Setup
@@ -17,8 +16,9 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling, read_
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import PromptBuilder, Voice
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
 from s2s_handlers._engine.models.qwen3_tts.profiles import ProfileName, resolve_profile
-from s2s_handlers._engine_setup import engine_errors_explained, starting
-from s2s_handlers._hub import fetch, read_json
+from s2s_handlers._shared import nvidia
+from s2s_handlers._shared.engine import engine_errors_explained, starting
+from s2s_handlers._shared.hub import fetch, read_json
 
 from . import backends
 from .live import LiveFeed, has_words
@@ -79,8 +79,8 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
         self._options = {key: value for key, value in arguments.items() if key in Options.model_fields}
         self._voice, self._instruct, self._library = voice, instruct, VoiceLibrary(voices_dir)
         chosen, reason = backends.choose(backend, quantization)
-        if chosen == "cuda" and (problem := _gpu.why_unusable(_gpu.find_gpu())):
-            raise S2SError(f"Qwen3-TTS cannot use the GPU: {problem}. {_gpu.WAY_OUT}")
+        if chosen == "cuda" and (problem := nvidia.why_unusable(nvidia.find_gpu())):
+            raise S2SError(f"Qwen3-TTS cannot use the GPU: {problem}. {nvidia.WAY_OUT}")
         self.model_name = model = model or default_model(chosen)
         log.info("Qwen3-TTS (%s) uses the %s backend, because %s", model, chosen, reason)
         folder = fetch(model, FILES)

@@ -25,7 +25,7 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import (
 )
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Codes
 from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits, Row, Shares
-from s2s_handlers._mlx import mlx_worker
+from s2s_handlers._shared.mlx import mlx_worker
 
 DEFAULT_QUANTIZATION = "6bit"
 

@@ -6,7 +6,7 @@ from s2s import Audio, CutShort, Job, S2SError
 from s2s_handlers._engine.models.qwen3_tts.client import Stream
 from s2s_handlers._engine.models.qwen3_tts.messages import Samples
 from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SAMPLES, FRAME_SECONDS, SAMPLE_RATE
-from s2s_handlers._engine_setup import engine_errors_explained
+from s2s_handlers._shared.engine import engine_errors_explained
 
 from .live import LiveFeed
 from .options import Options

@@ -4,22 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from s2s import Overloaded, S2SError
-from s2s_handlers import _gpu
-from s2s_handlers._cpu import cores
 from s2s_handlers._engine import EngineError, EngineFull
 from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._shared import nvidia
+from s2s_handlers._shared.cpu import cores
 
 
 def engine_device(device: str, threads: int | None) -> str:
     """Handlers that get the same name share one engine. On a GPU, this process never imports torch."""
-    gpu = _gpu.find_gpu()
+    gpu = nvidia.find_gpu()
     if device == "cpu" or (device == "auto" and gpu is None):
         import torch
 
         torch.set_num_threads(cores.budget(threads, most=8))
         return "cpu"
-    if device != "mps" and (problem := _gpu.why_unusable(gpu)):
-        raise S2SError(f"The engine cannot use the GPU: {problem}. {_gpu.WAY_OUT}")
+    if device != "mps" and (problem := nvidia.why_unusable(gpu)):
+        raise S2SError(f"The engine cannot use the GPU: {problem}. {nvidia.WAY_OUT}")
     return "cuda" if device in ("auto", "cuda:0") else device
 
 
@@ -29,7 +29,7 @@ def starting(model: str, device: str) -> Iterator[None]:
         yield
     except (CheckpointError, EngineError) as error:
         on_gpu = device.startswith("cuda") and isinstance(error, EngineError)
-        way_out = f"\n{_gpu.advice()}" if on_gpu else ""
+        way_out = f"\n{nvidia.advice()}" if on_gpu else ""
         raise S2SError(f"{model} could not start: {str(error).rstrip('.')}.{way_out}") from error
 
 

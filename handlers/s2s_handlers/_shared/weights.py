@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from s2s import S2SError
-from s2s_handlers._hub import read_json
+from s2s_handlers._shared.hub import read_json
 
 
 class Weights:

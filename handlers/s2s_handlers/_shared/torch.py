@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from s2s import S2SError
-from s2s_handlers import _gpu
+from s2s_handlers._shared import nvidia
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def start(model: str, device: str, dtype: str, threads: int, load: Callable[[str
         torch.backends.cuda.enable_cudnn_sdp(False)
         load(place, getattr(torch, precision))
     except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without CUDA
-        way_out = {"cpu": "", "mps": f"\n{_gpu.WAY_OUT}"}.get(place, f"\n{_gpu.advice()}")
+        way_out = {"cpu": "", "mps": f"\n{nvidia.WAY_OUT}"}.get(place, f"\n{nvidia.advice()}")
         raise S2SError(f"Cannot run {model} on {place}: {error}{way_out}") from error
     except (OSError, ValueError) as error:
         raise S2SError(f"Cannot load {model}: {error}") from error
@@ -42,8 +42,8 @@ def start(model: str, device: str, dtype: str, threads: int, load: Callable[[str
 def _best_device(model: str) -> str:
     import torch
 
-    gpu = _gpu.find_gpu()
-    if gpu and (problem := _gpu.why_unusable(gpu)):
+    gpu = nvidia.find_gpu()
+    if gpu and (problem := nvidia.why_unusable(gpu)):
         log.warning("%s runs on the CPU, because %s", model, problem)
         return "cpu"
     if gpu or torch.cuda.is_available():  # to torch, an AMD card is "cuda" too

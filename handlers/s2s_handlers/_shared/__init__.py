@@ -1,0 +1,1 @@
+"""What handlers of different stages have in common."""
