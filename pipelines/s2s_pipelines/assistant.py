@@ -22,10 +22,11 @@ from s2s.call.tools import ServerTool
 from s2s.privacy import credentials, logs
 from s2s.text import load_rules, spoken_language
 from s2s_handlers._shared import hub
-from s2s_pipelines import extras, memory, read_back, wake
-from s2s_pipelines.config import Config, ConfigError, Stage, load_config
+from s2s_pipelines.config import Config, ConfigError, Stage, extras, load_config
 from s2s_pipelines.config.schema import STAGES
-from s2s_pipelines.tools import Toolbox
+from s2s_pipelines.loading import read_back, wake
+from s2s_pipelines.server import memory
+from s2s_pipelines.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -309,7 +310,7 @@ class Assistant:
         """Add the topics that are tools. Returns what connects, for when the models have loaded."""
         if not (config := self.config.mqtt):
             return lambda: None
-        from s2s_pipelines.mqtt import make_bridge, topic_tool
+        from s2s_pipelines.loading.mqtt import make_bridge, topic_tool
 
         bridge = make_bridge(config, lambda: self.call(settings=replace(self.settings, speak=False)))
         self._closing.callback(bridge.connection.close)

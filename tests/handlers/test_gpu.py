@@ -15,8 +15,7 @@ from s2s import S2SError
 from s2s_handlers._shared import mlx, nvidia
 from s2s_handlers._shared.nvidia import GIB, find_gpu
 from s2s_handlers.stt._ctranslate2 import choose_device
-from s2s_pipelines import hardware
-from s2s_pipelines.config import load_config
+from s2s_pipelines.config import hardware, load_config
 
 slow = pytest.mark.slow
 

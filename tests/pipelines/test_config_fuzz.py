@@ -7,8 +7,7 @@ import yaml
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from s2s_pipelines import hardware
-from s2s_pipelines.config import ConfigError, as_yaml, load_config
+from s2s_pipelines.config import ConfigError, as_yaml, hardware, load_config
 
 FULL = """
 extends: cpu

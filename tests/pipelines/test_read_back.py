@@ -11,8 +11,9 @@ from s2s import Audio, S2SError, Transcript
 from s2s.call import apology
 from s2s.errors import CutShort
 from s2s_handlers.tts.piper import PiperTTS
-from s2s_pipelines import Assistant, read_back
+from s2s_pipelines import Assistant
 from s2s_pipelines.config import load_config, presets
+from s2s_pipelines.loading import read_back
 from tests.fakes import fake_config, tone
 from tests.qwen3.conftest import checkpoint  # noqa: F401
 

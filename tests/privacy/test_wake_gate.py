@@ -3,8 +3,9 @@
 import pytest
 
 from s2s import events
-from s2s_pipelines import Assistant, wake
+from s2s_pipelines import Assistant
 from s2s_pipelines.config import load_config
+from s2s_pipelines.loading import wake
 from tests.core.rig import LevelSTT, until
 from tests.fakes import fake_config, quiet, tone
 

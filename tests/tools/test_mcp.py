@@ -52,9 +52,9 @@ def remote():
 @pytest.fixture(params=["auto", "legacy"])
 def either_protocol(request, monkeypatch):
     """Older servers keep a session, which a restart forgets."""
-    from s2s_pipelines import tools_mcp
+    from s2s_pipelines.tools import mcp
 
-    monkeypatch.setattr(tools_mcp, "Client", functools.partial(tools_mcp.Client, mode=request.param))
+    monkeypatch.setattr(mcp, "Client", functools.partial(mcp.Client, mode=request.param))
 
 
 def gone(pid):

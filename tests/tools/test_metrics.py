@@ -23,7 +23,7 @@ def scrape(server):
 
 
 def turn_lines(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == "s2s_pipelines.metrics"]
+    return [record.getMessage() for record in caplog.records if record.name == "s2s_pipelines.server.metrics"]
 
 
 def test_calls_turns_delays_and_refusals_are_counted(caplog):

@@ -16,10 +16,9 @@ import typer
 
 from s2s import Audio, Job, S2SError, Settings
 from s2s.audio import LISTENING_RATE, resample
-from s2s_pipelines import extras
 from s2s_pipelines.assistant import load_stage, needed_extras
 from s2s_pipelines.cli.options import ApiKeyEnv, key_to_send, with_config
-from s2s_pipelines.config import Config, load_config
+from s2s_pipelines.config import Config, extras, load_config
 from s2s_pipelines.config.registry import nearest
 
 if TYPE_CHECKING:

@@ -34,7 +34,7 @@ def add(
     from s2s.transports.local.files import read_audio
     from s2s_handlers._shared.hub import configure, fetch
     from s2s_handlers.tts.qwen3 import backends, handler, voices
-    from s2s_pipelines.extras import require
+    from s2s_pipelines.config.extras import require
 
     library, options = _library(config), _options(config)
     if library.path(name).exists() and not replace:

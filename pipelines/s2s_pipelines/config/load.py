@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from s2s import Handler, S2SError, SettingError
-from s2s_pipelines import hardware
-from s2s_pipelines.config import credentials, paths, presets
+from s2s_pipelines.config import credentials, hardware, paths, presets
 from s2s_pipelines.config.reading import read_file, read_overrides
 from s2s_pipelines.config.registry import find_handler, nearest, options_model
 from s2s_pipelines.config.schema import SECTIONS, STAGES, Config, ConfigError, Guard, Insert, Stage

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from s2s_pipelines.hardware import Hardware
+from s2s_pipelines.config.hardware import Hardware
 
 PRESETS = ("cpu", "cuda", "mac")
 CPU_VOICE_NOTE = (

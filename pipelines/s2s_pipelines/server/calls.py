@@ -19,8 +19,8 @@ from s2s.transports.realtime.requests import Refusal, read_json, validate
 from s2s.transports.realtime.session import Connect, Peer, Session
 from s2s.transports.realtime.setup import Setup
 from s2s.transports.realtime.websocket import WebSocketCall
-from s2s_pipelines import memory
 from s2s_pipelines.config import Config
+from s2s_pipelines.server import memory
 from s2s_pipelines.server.access import STOPPING, refusal
 from s2s_pipelines.server.capacity import WEBRTC_COST
 from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest

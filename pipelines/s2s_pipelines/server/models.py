@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from s2s import Handler
 from s2s_pipelines.assistant import Assistant, load_stage
 from s2s_pipelines.config import Config
-from s2s_pipelines.metrics import Metrics
 from s2s_pipelines.server.capacity import Capacity
+from s2s_pipelines.server.metrics import Metrics
 
 if TYPE_CHECKING:  # WebRTC imports aiortc and PyAV, which a server can do without
     from s2s.transports.realtime.session import Session

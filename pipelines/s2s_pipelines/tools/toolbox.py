@@ -38,7 +38,7 @@ class Toolbox:
             for function in config.functions:
                 self._add(function.source, function.spec, function)
             for name, server in config.mcp.items():
-                from s2s_pipelines.tools_mcp import Connection
+                from s2s_pipelines.tools.mcp import Connection
 
                 connection = Connection(name, server)
                 for tool, spec in self._wait(connection.tools()).items():

@@ -17,8 +17,7 @@ from s2s.audio import LISTENING_RATE, resample
 from s2s.call import apology
 from s2s.errors import CutShort
 from s2s_handlers._shared.hub import cache_folder, fetch, fingerprint
-from s2s_pipelines import hardware
-from s2s_pipelines.config import Config, Stage, load_config, presets
+from s2s_pipelines.config import Config, Stage, hardware, load_config, presets
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Turns a config into running handlers and connections."""

@@ -1,0 +1,1 @@
+"""The tools that a config names, ready for an LLM to call."""
