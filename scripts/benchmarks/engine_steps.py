@@ -1,6 +1,6 @@
 """How long the engine's steps take for Whisper and the LLM, on a GPU.
 
-    python -m benchmarks.engine_steps WHISPER_FOLDER LLM_FOLDER
+    python -m scripts.benchmarks.engine_steps WHISPER_FOLDER LLM_FOLDER
 
 `s2s bench call --random --weights FOLDER` leaves checkpoints of true size in FOLDER.
 """

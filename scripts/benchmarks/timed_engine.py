@@ -4,7 +4,7 @@ Each step takes as long as docs/performance.md measured on an H100, and makes a 
 Run it from the root of the clone:
 
     python -c "from s2s_pipelines.bench.random_qwen3 import write_checkpoint as w; w('tiny', 'tiny')"
-    python -m s2s_pipelines bench tts --serve --set tts.type=benchmarks.timed_engine:TimedTTS \
+    python -m s2s_pipelines bench tts --serve --set tts.type=scripts.benchmarks.timed_engine:TimedTTS \
         --set tts.model=./tiny --rates 50:60
 """
 

@@ -1,6 +1,6 @@
 """Qwen3-TTS on the CPU: the official package, our float32 and our int8, and the error that int8 adds.
 
-    python -m benchmarks.qwen3_cpu [--model FOLDER]
+    python -m scripts.benchmarks.qwen3_cpu [--model FOLDER]
 
 Without a folder it writes 0.6B at true size with random weights (2.5 GB, removed afterwards).
 Each figure is the median time of a whole request, prefill and codec included, divided by its frames.

@@ -1,4 +1,4 @@
-"""Whisper's scores on noises and on lone words: python benchmarks/whisper_scores.py RECORDINGS
+"""Whisper's scores on noises and on lone words: python scripts/benchmarks/whisper_scores.py RECORDINGS
 
 The rules that tell the two apart rest on these. Only clips that the VAD takes for speech are read, cut and
 levelled as in a call.

@@ -1,4 +1,4 @@
-"""Checks that a call loses no speech, however long or quiet: python benchmarks/hearing.py RECORDINGS
+"""Checks that a call loses no speech, however long or quiet: python scripts/benchmarks/hearing.py RECORDINGS
 
 long    Turns of 15 to 60 s, joined from `stt-read-english` with each sentence at a level of its own.
         A sentence is lost if the call's transcripts hold under half of the words that the STT gets right

@@ -1,4 +1,4 @@
-"""What a shorter `min_wait` costs: python benchmarks/min_wait.py RECORDINGS [--set turn.model=FILE]
+"""What a shorter `min_wait` costs: python scripts/benchmarks/min_wait.py RECORDINGS [--set turn.model=FILE]
 
 Each clip is one utterance, so a turn that ends before its last speech would be talked over. The real VAD,
 STT, turn stage and turn rules run on the audio's own clock, as if every reply were ready 130 ms after the

@@ -1,6 +1,6 @@
 """How closely the CUDA path follows the plain network in float32.
 
-    python -m benchmarks.qwen3_gpu_accuracy bfloat16|float32 FOLDER
+    python -m scripts.benchmarks.qwen3_gpu_accuracy bfloat16|float32 FOLDER
 
 FOLDER holds a CustomVoice checkpoint; `s2s_pipelines.bench.random_qwen3.write_checkpoint` makes a random one.
 """

@@ -1,6 +1,6 @@
 """Does a server wear out? Linux only.
 
-    python benchmarks/soak.py [--calls 1000] [--turns 1000] 2>server.log
+    python scripts/benchmarks/soak.py [--calls 1000] [--turns 1000] 2>server.log
 
 One `s2s serve` takes many WebSocket calls, eight at a time, each cut off with a TCP reset at a seeded random
 moment. Then it holds one long call, in which every fifth reply is talked over. Silero and the text turn stage

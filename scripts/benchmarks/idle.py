@@ -1,6 +1,6 @@
 """What listening for a wake phrase costs in a quiet room. Linux, with PulseAudio and its ALSA plugin.
 
-    python benchmarks/idle.py [--seconds 60] [KEY=VALUE ...]
+    python scripts/benchmarks/idle.py [--seconds 60] [KEY=VALUE ...]
 
 It runs `s2s talk` with the cpu preset and a wake phrase on a virtual 48 kHz sound card, whose microphone
 carries noise at -60 dBFS, and reads the CPU time of the whole process. The target is under 5% of a core.

@@ -1,7 +1,7 @@
 """How many callers one server holds. Linux only; the server and its callers share two cores.
 
     s2s say "What is the weather like today?" --output question.wav
-    python benchmarks/callers.py question.wav 2>server.log
+    python scripts/benchmarks/callers.py question.wav 2>server.log
 
 The STT, LLM and TTS only take a fixed time; Silero and the text turn stage are real. Each caller keeps a
 microphone open, and says the recording every few seconds, from a moment of its own. A count holds when

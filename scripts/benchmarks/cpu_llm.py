@@ -1,6 +1,6 @@
 """Compares the in-process ways to run a chat model on the CPU. Needs the torch extra.
 
-    python benchmarks/cpu_llm.py [--model NAME] [--threads N] [CANDIDATE ...]
+    python scripts/benchmarks/cpu_llm.py [--model NAME] [--threads N] [CANDIDATE ...]
 
 Agreement: the share of float32's greedy reply tokens that a candidate also ranks first, given the same
 text before them, and its mean KL divergence from float32. Speed: one 20-turn call with float32's
