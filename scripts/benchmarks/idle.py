@@ -21,7 +21,7 @@ from s2s import Audio
 from s2s.transports.local.files import write_audio
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.transports.sound_card import SoundCard
+from tests.transports.local.sound_card import SoundCard
 
 SETTLING = 5
 

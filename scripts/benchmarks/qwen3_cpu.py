@@ -27,7 +27,7 @@ from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenize
 from s2s_handlers._engine.models.transformer import Cache
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 from s2s_pipelines.bench.random_qwen3 import write_checkpoint
-from tests.qwen3 import reference
+from tests.handlers.qwen3 import reference
 
 TEXT = "Luckily, our patient doctor waited by the river after dinner."
 

@@ -17,7 +17,7 @@ from s2s_handlers._engine.models.qwen3_tts.messages import Setup
 from s2s_handlers._engine.models.qwen3_tts.network.load import load_codec, load_talker
 from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
 from s2s_handlers._engine.models.qwen3_tts.startup import open_backend, open_fast
-from tests.qwen3.engine import crowd
+from tests.handlers.qwen3.engine import crowd
 
 
 def bfloat16(folder: Path, device: torch.device) -> None:

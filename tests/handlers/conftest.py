@@ -6,7 +6,7 @@ import pytest
 from s2s import Audio, Text
 from s2s.audio import resample
 from s2s_handlers.tts.piper import PiperTTS
-from tests.core.rig import caller  # noqa: F401
+from tests.call.rig import caller  # noqa: F401
 from tests.handlers.rig import joined, run
 from tests.handlers.scripted import server  # noqa: F401
 

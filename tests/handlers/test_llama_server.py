@@ -20,9 +20,9 @@ from s2s_handlers._shared.hub import CHECKPOINT, fetch, read_json
 from s2s_handlers._shared.weights import Weights
 from s2s_handlers.llm.openai import OpenAILLM
 from s2s_pipelines import Assistant
-from tests.core.rig import until
+from tests.call.rig import until
 from tests.handlers.rig import conversation, run, tool_template, written
-from tests.tools.rig import stages
+from tests.pipelines.tools.rig import stages
 
 pytestmark = pytest.mark.slow
 KEY = "test-key"

@@ -14,7 +14,7 @@ from s2s_pipelines.bench.load_report import summarise
 from s2s_pipelines.bench.load_script import HISTORY_CHARS, REPLY, TRANSCRIPT, history
 from s2s_pipelines.cli.bench_load import parse_loads
 from tests.fakes import fake_overrides, quiet, tone
-from tests.web.clients import Server, announced_port, settings
+from tests.pipelines.server.clients import Server, announced_port, settings
 
 COMMAND = [sys.executable, "-m", "s2s_pipelines", "bench", "call", "--config=cpu"]
 

@@ -10,7 +10,7 @@ from s2s import S2SError, events
 from s2s_pipelines import Assistant
 from s2s_pipelines.bench.stages import FixedTTS
 from s2s_pipelines.config.schema import Conversation
-from tests.core.rig import ANSWER, Caller, LevelSTT, RecordingLLM, until
+from tests.call.rig import ANSWER, Caller, LevelSTT, RecordingLLM, until
 from tests.fakes import LevelVAD, quiet, tone
 
 

@@ -15,7 +15,7 @@ from s2s_pipelines import Assistant
 from s2s_pipelines.config import load_config, presets
 from s2s_pipelines.loading import read_back
 from tests.fakes import fake_config, tone
-from tests.qwen3.conftest import checkpoint  # noqa: F401
+from tests.handlers.qwen3.conftest import checkpoint  # noqa: F401
 
 LONG = 3  # seconds; the recording that proves an STT is shorter
 

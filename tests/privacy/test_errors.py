@@ -14,8 +14,8 @@ from s2s.privacy import credentials, logs
 from s2s.transports.local.files import write_audio
 from s2s_pipelines import Assistant
 from tests.fakes import fake_config, fake_overrides, tone
+from tests.pipelines.server.clients import ROOT, settings
 from tests.privacy.rig import SECRET, WORD, back_end
-from tests.web.clients import ROOT, settings
 
 pytestmark = pytest.mark.usefixtures("own_log")
 

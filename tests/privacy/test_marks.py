@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.home.conftest import broker, home  # noqa: F401
+from tests.pipelines.server.clients import Server, serving, wait_until
 from tests.privacy import rig
 from tests.privacy.rig import ERRORS, SECRET, WORD, back_end
-from tests.web.clients import Server, serving, wait_until
+from tests.transports.mqtt.conftest import broker, home  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

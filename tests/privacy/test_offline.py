@@ -16,8 +16,8 @@ from s2s_handlers.tts.piper import PiperTTS
 from s2s_pipelines import Assistant
 from tests.fakes import fake_config
 from tests.handlers.rig import joined, run
+from tests.handlers.turn.test_turn_stage import smart_turn  # noqa: F401
 from tests.privacy.rig import WORD, back_end
-from tests.turn.test_turn_stage import smart_turn  # noqa: F401
 
 NAMESPACES = ["unshare", "--map-root-user", "--net", "--mount"]
 CALLS = "connect,sendto,sendmsg,sendmmsg,openat,mkdir,mkdirat"

@@ -6,7 +6,7 @@ from s2s import events
 from s2s_pipelines import Assistant
 from s2s_pipelines.config import load_config
 from s2s_pipelines.loading import wake
-from tests.core.rig import LevelSTT, until
+from tests.call.rig import LevelSTT, until
 from tests.fakes import fake_config, quiet, tone
 
 ASLEEP = "conversation.wake_phrase=hey Jarvis"
@@ -53,7 +53,7 @@ def test_a_default_address_and_a_fallback_count_but_not_without_a_phrase():
 
 
 def test_only_what_is_said_to_it_is_uploaded(monkeypatch):
-    monkeypatch.setattr(wake, "load_config", lambda _: fake_config("stt.type=tests.core.rig:LevelSTT"))
+    monkeypatch.setattr(wake, "load_config", lambda _: fake_config("stt.type=tests.call.rig:LevelSTT"))
     uploads.clear()
     seen = []
     quiet_wake = "conversation.wake_answer=null"

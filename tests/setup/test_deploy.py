@@ -12,8 +12,8 @@ import pytest
 
 from s2s_pipelines.server.access import require_strong_key
 from tests.fakes import fake_overrides
-from tests.web.browser import namespace
-from tests.web.clients import ROOT, announced_port, serving, settings
+from tests.pipelines.server.browser import namespace
+from tests.pipelines.server.clients import ROOT, announced_port, serving, settings
 
 pytestmark = pytest.mark.slow
 

@@ -1,0 +1,1 @@
+from tests.call.rig import caller  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.core.rig import caller  # noqa: F401

@@ -1,0 +1,116 @@
+import atexit
+import shutil
+import threading
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pytest
+
+from s2s import Audio, Job, Text
+from s2s.audio import resample
+from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
+from s2s_handlers.tts.piper import PiperTTS
+from s2s_pipelines.server.app import Models
+from s2s_pipelines.server.run import create_server, listen
+from tests.fakes import fake_config
+from tests.pipelines.server.browser import chromium, namespace
+from tests.pipelines.server.clients import Server, encoded, wait_until
+
+QUICK = ["stt.delay_ms=0", "llm.delay_ms=0", "llm.token_ms=0", "tts.delay_ms=0"]
+BRIEF = [*QUICK, "llm.text=It is mild today. Tomorrow will be colder.", "tts.chars_per_second=400"]
+
+
+@contextmanager
+def running(*overrides, key=None, loaded=True, tts_only=False):
+    models = Models(fake_config(*overrides), tts_only)
+    if loaded:
+        models.load()
+    server, listener = create_server(models, key), listen("127.0.0.1", 0)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    wait_until(lambda: server.started)
+    try:
+        yield Server(listener.getsockname()[1], models, server.config)
+    finally:
+        server.should_exit = True
+        atexit.register(thread.join, 10)  # uvicorn takes longer to stop than most tests take to run
+        models.close()
+        if models.assistant:  # or their last words would land in the next test's log
+            wait_until(lambda: not models.assistant.calls)
+
+
+@pytest.fixture
+def serve():
+    """serve(*overrides, **options) starts a server of fake stages with a brief reply."""
+
+    def start(*overrides, **options):
+        swapped = tuple(override.partition("type=")[0] for override in overrides if ".type=" in override)
+        kept = [override for override in BRIEF if not override.startswith(swapped)]
+        return stack.enter_context(running(*kept, *overrides, **options))
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def brief():
+    """Its reply lasts a tenth of a second."""
+    with running(*BRIEF) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def forecaster():
+    """It calls a client's tool, and then talks for minutes."""
+    with running(
+        "stt.delay_ms=0", "tts.delay_ms=0", "llm.type=tests.pipelines.server.stages:WeatherLLM"
+    ) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def wordy():
+    """Its reply lasts for minutes, so that there is always time to stop it."""
+    with running(*QUICK, "tts.chars_per_second=1") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def inside(need):
+    need(
+        all(map(shutil.which, ("chromium", "unshare", "nsenter", "ip"))), "chromium, util-linux and iproute2"
+    )
+    with namespace() as prefix:
+        yield need(prefix, "permission to make a network namespace")
+
+
+@pytest.fixture(scope="module")
+def driver():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="module")
+def launch(inside, driver, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("browser")
+    return lambda *flags: chromium(driver, shutil.which("chromium"), inside, folder, *flags)
+
+
+@pytest.fixture(scope="session")
+def speech(steady_voice):
+    piper = PiperTTS(steady_voice())
+
+    def say(text):
+        pieces = [item for item in piper.process(iter([Text(text)]), Job()) if isinstance(item, Audio)]
+        whole = Audio(np.concatenate([piece.samples for piece in pieces]), pieces[0].rate)
+        return encoded(resample(whole, 16_000))
+
+    return say
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    stt = FasterWhisperSTT()
+    return lambda samples: next(stt.process(iter([resample(Audio(samples, 48_000), 16_000)]), Job())).text
