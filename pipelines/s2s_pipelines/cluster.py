@@ -155,7 +155,7 @@ class BehindProxy:
 
         await self._inner(scope, watched, unless_gone)
         # A WebRTC call's request stays open after its answer, so that Ray counts the call and drains it.
-        if call := scope.get("s2s.call.call"):
+        if call := scope.get("s2s.call"):
             await asyncio.wait([call])  # which, if it is cancelled, leaves the call alone
 
 

@@ -23,5 +23,5 @@ class RecordedApology(Handler[Text, Text | Audio]):
 
 @functools.cache
 def recording() -> Audio:
-    with (resources.files("s2s") / "apology.wav").open("rb") as file, wave.open(file) as wav:
+    with (resources.files("s2s.call") / "apology.wav").open("rb") as file, wave.open(file) as wav:
         return Audio(from_pcm16(wav.readframes(wav.getnframes())), wav.getframerate())

@@ -1,7 +1,7 @@
 """Does `s2s say` read a whole book in level memory? It runs the real command, and samples it from /proc.
 
-    python scripts/benchmarks/book.py                              # ten hours from a stand-in TTS: wav, mp3, m4a
-    python scripts/benchmarks/book.py --piper --hours 0.25 wav     # the cpu preset's real voice
+    python scripts/benchmarks/book.py    # ten hours from a stand-in TTS: wav, mp3, m4a
+    python scripts/benchmarks/book.py --piper --hours 0.25 wav    # the cpu preset's real voice
 
 It needs Linux, and 1.7 GB of temporary space for ten hours of WAV. The exit status is 1 if memory grew by
 more than `--limit` MB after the first tenth of the run, or if the file is not as long as it should be.

@@ -1,6 +1,6 @@
 """Measures Whisper's settings on labelled recordings, taking the candidates in turn on each clip.
 
-    python scripts/benchmarks/cpu_stt.py ../shared/audio [--model NAME] [--sets SET ...] [PRECISION:WINDOW ...]
+    python scripts/benchmarks/cpu_stt.py RECORDINGS [--model NAME] [--sets SET ...] [PRECISION:WINDOW ...]
 
 Each set is a folder with a manifest.tsv of `file`, and perhaps `transcript` and `language`. A clip is
 cut around its speech as a call cuts it; one that the VAD would reject goes in whole.

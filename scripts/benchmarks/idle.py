@@ -20,7 +20,7 @@ import numpy as np
 from s2s import Audio
 from s2s.transports.local.files import write_audio
 
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.append(str(Path(__file__).parents[2]))
 from tests.transports.local.sound_card import SoundCard
 
 SETTLING = 5

@@ -1,7 +1,7 @@
 """Qwen3-TTS on a GPU: what `s2s bench tts` does not measure.
 
-    python -m scripts.benchmarks.qwen3_gpu call FOLDER --clip SPEECH.wav   inside a call, interrupted at each reply
-    python -m scripts.benchmarks.qwen3_gpu peer FOLDER                     faster-qwen3-tts, if it can be imported
+    python -m scripts.benchmarks.qwen3_gpu call FOLDER --clip SPEECH.wav   in a call, interrupted
+    python -m scripts.benchmarks.qwen3_gpu peer FOLDER                     faster-qwen3-tts, if installed
     python -m scripts.benchmarks.qwen3_gpu steps FOLDER                    each graph's time
     python -m scripts.benchmarks.qwen3_gpu memory FOLDER --gb 6            with the rest of the card taken
 

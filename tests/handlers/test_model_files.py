@@ -14,8 +14,7 @@ from typer.testing import CliRunner
 
 from s2s import S2SError
 from s2s.call import apology
-from s2s_handlers._shared import hub
-from s2s_handlers._shared.hub import converted, fetch
+from s2s_handlers._shared.hub import PINNED, converted, fetch, forget_refusals
 
 OLD, NEW = "a" * 40, "b" * 40
 WEIGHTS = safetensors.numpy.save({"weight": np.arange(1000.0)})
@@ -72,7 +71,7 @@ def commit_of(name):
 
 
 def test_a_name_may_carry_a_revision_and_then_needs_no_network(hub, monkeypatch):
-    monkeypatch.setitem(hub.PINNED, "owner/pinned", OLD)
+    monkeypatch.setitem(PINNED, "owner/pinned", OLD)
     names = {"model": NEW, f"model@{OLD}": OLD, "model@v1": OLD, "pinned": OLD, "pinned@main": NEW}
     assert {name: commit_of(f"owner/{name}") for name in names} == names
     hub.requests.clear()
@@ -136,7 +135,7 @@ def test_a_hub_that_refuses_an_optional_model_is_not_asked_at_every_start(hub, s
             fetch("owner/model", ["*"], optional=True)
     assert bool(hub.requests) == asked_again
     hub.status = 200
-    hub.forget_refusals()
+    forget_refusals()
     assert fetch("owner/model", ["*"], optional=True).name == NEW
 
 

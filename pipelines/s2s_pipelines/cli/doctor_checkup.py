@@ -25,10 +25,10 @@ from s2s import (
     Tool,
     ToolCall,
     Transcript,
-    apology,
     events,
 )
 from s2s.audio import LISTENING_RATE, resample
+from s2s.call import apology
 from s2s.transports.local.files import run_file_call
 from s2s_pipelines.assistant import Assistant, load_stage
 from s2s_pipelines.cli.doctor_report import CheckFailed, Report, is_ours, stages_of

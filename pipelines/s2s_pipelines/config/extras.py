@@ -46,7 +46,7 @@ def install_command(extras: list[str]) -> str:
         origin = {}
     url = origin.get("url")
     if not url:
-        requirement = [f"{Path(__file__).resolve().parents[2]}{wanted}"]
+        requirement = [f"{Path(__file__).resolve().parents[3]}{wanted}"]
     elif origin.get("dir_info", {}).get("editable"):
         requirement = ["-e", f"{url2pathname(urlparse(url).path)}{wanted}"]
     else:

@@ -116,7 +116,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
         task.add_done_callback(lambda _: models.peers.pop(call_id))
         running.add(task)
         task.add_done_callback(running.discard)
-        request.scope["s2s.call.call"] = task  # for a host that has to wait for it
+        request.scope["s2s.call"] = task  # for a host that has to wait for it
         return Response(answer, 201, {"Location": f"/v1/realtime/calls/{call_id}"}, "application/sdp")
 
     @router.post("/v1/realtime/calls/{call_id}/hangup")

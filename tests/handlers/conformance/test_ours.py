@@ -159,5 +159,5 @@ def test_an_inner_handler(handler, stage):
 
 
 def test_the_example_handler():
-    (stage,) = load_config(Path(__file__).parents[2] / "configs/censor.yaml").insert.after_llm
+    (stage,) = load_config(Path(__file__).parents[3] / "configs/censor.yaml").insert.after_llm
     check_handler(stage.handler(**stage.options), "after_llm")

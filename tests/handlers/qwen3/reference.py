@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 PINS = ["qwen-tts==0.1.1", "transformers==4.57.3", "tokenizers==0.22.2", "huggingface-hub==0.36.2"]
 PINS += ["accelerate==1.12.0", "requests==2.32.5", "urllib3==2.5.0", "charset-normalizer==3.4.4"]
 PINS += ["psutil==7.1.3"]

@@ -26,7 +26,7 @@ from tests.fakes import quiet, tone
 SERVER_EVENT = TypeAdapter(RealtimeServerEvent)
 NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them takes longer than a test
 PATIENCE = 30
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def wait_until(condition, patience=PATIENCE, pause=0.01):

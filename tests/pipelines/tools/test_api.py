@@ -22,7 +22,7 @@ from s2s_pipelines.config import load_config, presets
 from tests.fakes import tone
 from tests.pipelines.tools.rig import ask, stages, wait_until
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples"
 
 

@@ -153,7 +153,7 @@ assistant = Assistant("cpu", **stages(tools={{"mcp": {{"a": {STDIO}}}}}))
 print(ask(assistant, "process_id"), flush=True)
 {ending}"""
     with subprocess.Popen(
-        [sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=Path(SERVER).parents[2]
+        [sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=Path(SERVER).parents[3]
     ) as us:
         child = int(us.stdout.readline())
     wait_until(lambda: gone(child))
