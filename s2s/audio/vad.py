@@ -40,11 +40,13 @@ class FrameVAD(Handler[Audio, Speech], Generic[State]):
 
     def score(self, streams: Sequence["FrameStream"], frames: Sequence[Samples]) -> Sequence[float]:
         """One frame of each stream."""
-        # np.stack would let go of the GIL for every row.
+        # Each numpy call releases the GIL, which is slow to get back on a busy server. So there are few of
+        # them, and no np.stack, which releases it for every row.
         rows = np.frombuffer(b"".join(frame.data for frame in frames), np.float32).reshape(len(frames), -1)
-        if not np.isfinite(rows).all():  # one NaN would stay in a recurrent model for the rest of the call
-            rows = np.nan_to_num(rows, posinf=1, neginf=-1)
-        levels = rows.std(axis=1).tolist()
+        power = np.vecdot(rows, rows) / self.frame_size
+        if not np.isfinite(power).all():  # one NaN would stay in a recurrent model for the rest of the call
+            return self.score(streams, list(np.nan_to_num(rows).clip(-1, 1)))
+        levels = np.sqrt(abs(power - (rows.sum(axis=1) / self.frame_size) ** 2)).tolist()
         gains = [[stream.leveller.gain(level)] for stream, level in zip(streams, levels, strict=True)]
         return self.detect(rows * np.array(gains, np.float32), [stream.state for stream in streams])
 

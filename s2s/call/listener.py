@@ -17,7 +17,7 @@ from s2s.messages import Audio, Samples, Speech
 from s2s.privacy import logs
 
 CROWD = 8  # calls; with more, their frames are gathered for one pass of the model
-TICK = 0.008  # seconds from one such pass to the next
+TICK = 0.01  # seconds from one such pass to the next
 
 Command = Callable[[], None]
 
