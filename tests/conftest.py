@@ -1,12 +1,14 @@
 import json
+import logging
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from s2s.privacy import logs
+from s2s.privacy import credentials, logs
 from tests.jitter import PAUSES, Jitter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -22,6 +24,20 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if kind := config.getoption("jitter"):
         config.pluginmanager.register(Jitter(PAUSES[kind]))
+
+
+@pytest.fixture(autouse=True)
+def restore_logging(monkeypatch):
+    """A command takes over the process's log, and a config adds to the secrets that are hidden in it."""
+    monkeypatch.setattr(threading, "excepthook", threading.excepthook)
+    monkeypatch.setattr(credentials, "_known", credentials._known)
+    root = logging.getLogger()
+    handlers = list(root.handlers)
+    levels = {name: logging.getLogger(name).level for name in ("s2s", "s2s_handlers", "s2s_pipelines")}
+    yield
+    root.handlers[:] = handlers
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import getpass
 import json
-import logging
 import os
 import platform
 import subprocess
@@ -56,7 +55,7 @@ class NeedsPlot(Broken):
 
 
 @pytest.fixture
-def examine(monkeypatch, caplog):
+def examine(monkeypatch):
     """Runs the command on a machine with no sound card. Returns its exit status and all that it printed."""
 
     def no_sound():
@@ -73,10 +72,6 @@ def examine(monkeypatch, caplog):
         return result.exit_code, " ".join(result.output.split())
 
     monkeypatch.setattr(devices, "portaudio", no_sound)
-    monkeypatch.setattr(logging.getLogger(), "handlers", [])  # the command replaces these,
-    for package in ("s2s", "s2s_handlers", "s2s_pipelines"):  # and sets these
-        caplog.set_level("INFO", package)
-    monkeypatch.setattr(threading, "excepthook", threading.excepthook)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     return examine
 

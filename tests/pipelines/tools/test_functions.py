@@ -179,4 +179,5 @@ def test_mcp_secrets_are_hidden(config, monkeypatch):
     b: {url: "http://127.0.0.1/${HOOK_TOKEN}/mcp", headers: {Cookie: hunter2}}"""
     shown = as_yaml(load_config(config(text)))
     assert "hunter2" not in shown
-    assert all(kept in shown for kept in ("--api-key", "- x", "PAT", "Cookie", "127.0.0.1/***/mcp"))
+    assert all(kept in shown for kept in ("--api-key", "- x", "PAT", "Cookie"))
+    assert "url: http://127.0.0.1/${HOOK_TOKEN}/mcp" in shown  # the variable's name, and not its value

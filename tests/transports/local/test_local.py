@@ -78,6 +78,9 @@ class FakeCall:
         self.closed, self.heard, self._script = False, [], script
         self.speaker = SimpleNamespace(read=lambda count: np.full(count, 0.5, np.float32))
 
+    def configure(self, rules):
+        self.rules = rules
+
     def greet(self):
         pass
 
