@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from s2s_handlers._engine.models.config import PAGE_ROWS
-from s2s_handlers._engine.models.device import open_device
+from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.device import open_device
 from s2s_handlers._engine.models.llm import messages as llm
 from s2s_handlers._engine.models.llm import startup as llm_startup
 from s2s_handlers._engine.models.llm.runner import Sequence

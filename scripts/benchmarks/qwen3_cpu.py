@@ -18,13 +18,13 @@ from pathlib import Path
 import torch
 
 from s2s import Audio, Job, Settings, Text
+from s2s_handlers._engine.common.transformer import Cache
 from s2s_handlers._engine.models.qwen3_tts.network.config import CODEBOOK_SIZE, FRAME_SECONDS, Sampling
 from s2s_handlers._engine.models.qwen3_tts.network.int8 import quantize
 from s2s_handlers._engine.models.qwen3_tts.network.load import load_talker
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import PromptBuilder, Voice
 from s2s_handlers._engine.models.qwen3_tts.network.sampling import probabilities
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
-from s2s_handlers._engine.models.transformer import Cache
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 from s2s_pipelines.bench.random_qwen3 import write_checkpoint
 from tests.handlers.qwen3 import reference

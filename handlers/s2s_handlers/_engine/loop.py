@@ -3,7 +3,6 @@
 import gc
 import logging
 import pkgutil
-import sys
 import threading
 import time
 import traceback
@@ -11,6 +10,7 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
+from .common.memory import release_memory
 from .messages import EngineError, Load, Loaded, Message, Output, Ready, Unload
 from .runner import Runner
 from .scheduler import plan
@@ -44,12 +44,6 @@ class Loop:
         now = self._clock()
         chosen = plan(filter(None, [runner.offer(now) for runner in self.runners.values()]), now)
         return chosen.run() if chosen else None
-
-
-def release_memory() -> None:
-    gc.collect()
-    if torch := sys.modules.get("torch"):  # MLX runs without it
-        torch.cuda.empty_cache()
 
 
 def serve(inbox: SimpleQueue[Message | None], send: Callable[[Any], object]) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from s2s import Overloaded, S2SError
 from s2s_handlers._engine import EngineError, EngineFull
-from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.common.config import CheckpointError
 from s2s_handlers._shared import nvidia
 from s2s_handlers._shared.cpu import cores
 

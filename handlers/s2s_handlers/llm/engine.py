@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from s2s import Job, Prompt
-from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.models.llm.client import LLMClient
 from s2s_handlers._engine.models.llm.config import read_config
 from s2s_handlers._engine.models.llm.messages import Request, Setup

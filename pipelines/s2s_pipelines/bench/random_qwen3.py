@@ -13,6 +13,7 @@ from typing import Any, Literal
 import torch
 from safetensors.torch import save_file
 
+from s2s_handlers._engine.common.weights import Unfilled
 from s2s_handlers._engine.models.qwen3_tts.network.codec import Codec, CodecState
 from s2s_handlers._engine.models.qwen3_tts.network.config import CODEC_FOLDER, Kind, ModelConfig, read_config
 from s2s_handlers._engine.models.qwen3_tts.network.load import (
@@ -20,7 +21,6 @@ from s2s_handlers._engine.models.qwen3_tts.network.load import (
     WEIGHTS,
     expected_shapes,
 )
-from s2s_handlers._engine.models.weights import Unfilled
 from s2s_pipelines.bench.tts_text import sentences
 
 # Like 1.7B, "tiny" has a talker wider than its predictor; like 0.6B, "tiny-equal" does not.

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from s2s_handlers._engine.common.device import Disagreement
 from s2s_handlers._engine.cuda import paged
 from s2s_handlers._engine.cuda.ops import Card, Memory
 from s2s_handlers._engine.messages import Submit
-from s2s_handlers._engine.models.device import Disagreement
 from s2s_handlers._engine.models.llm import fast as fast_llm
 from s2s_handlers._engine.models.llm import messages as llm
 from s2s_handlers._engine.models.llm import startup as llm_startup

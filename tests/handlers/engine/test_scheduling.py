@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.messages import Cancel, EngineError, Submit
-from s2s_handlers._engine.models.config import PAGE_ROWS
 from s2s_handlers._engine.models.llm import messages as llm
 from s2s_handlers._engine.models.llm.runner import LLMRunner
 from s2s_handlers._engine.models.whisper import messages as whisper

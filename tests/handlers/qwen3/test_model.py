@@ -6,7 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.common.config import CheckpointError
+from s2s_handlers._engine.common.transformer import Cache
 from s2s_handlers._engine.models.qwen3_tts.network.codec import CodecState
 from s2s_handlers._engine.models.qwen3_tts.network.config import read_config
 from s2s_handlers._engine.models.qwen3_tts.network.int8 import quantize
@@ -19,7 +20,6 @@ from s2s_handlers._engine.models.qwen3_tts.network.load import (
 )
 from s2s_handlers._engine.models.qwen3_tts.network.sampling import draw, probabilities, restrict
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import LiveText, TextTokenizer
-from s2s_handlers._engine.models.transformer import Cache
 from s2s_pipelines.bench import random_qwen3
 from tests.handlers.qwen3.speaking import altered
 

@@ -11,7 +11,7 @@ import torch
 import triton
 from torch import Tensor
 
-from s2s_handlers._engine.models.config import PAGE_ROWS, StackConfig
+from s2s_handlers._engine.common.config import PAGE_ROWS, StackConfig
 
 from . import kernels
 

@@ -9,7 +9,7 @@ import torch
 import triton
 from torch import Tensor
 
-from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_ROWS
 
 from . import paged_kernels as kernels
 from .ops import Card, Memory

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s2s_handlers._engine.models.config import StackConfig
-from s2s_handlers._engine.models.transformer import rope_angles
+from s2s_handlers._engine.common.config import StackConfig
+from s2s_handlers._engine.common.transformer import rope_angles
 
 from .ops import Card, Dense, Memory
 

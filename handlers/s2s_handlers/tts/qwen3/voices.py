@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from s2s import Audio, S2SError
 from s2s.audio import resample, silence
-from s2s_handlers._engine.models.config import CheckpointError
+from s2s_handlers._engine.common.config import CheckpointError
 from s2s_handlers._engine.models.qwen3_tts.network.config import (
     CODEBOOK_SIZE,
     FRAME_CODES,

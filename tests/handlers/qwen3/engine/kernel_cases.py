@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from s2s_handlers._engine.common.config import StackConfig
 from s2s_handlers._engine.cuda.ops import Card, Memory
-from s2s_handlers._engine.models.config import StackConfig
 from s2s_handlers._engine.models.qwen3_tts import startup
 from s2s_handlers._engine.models.qwen3_tts.fast import check
 from s2s_handlers._engine.models.qwen3_tts.messages import Setup

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s2s_handlers._engine import EngineError
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.messages import Cancel, Submit
-from s2s_handlers._engine.models.config import PAGE_ROWS
 from s2s_handlers._engine.models.qwen3_tts.messages import READ_AHEAD_FRAMES, Append, Pace, Request
 from s2s_handlers._engine.models.qwen3_tts.network.config import Ids
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Prompt

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from s2s_handlers._engine.models.config import CheckpointError, RopeScaling, StackConfig
+from s2s_handlers._engine.common.config import CheckpointError, RopeScaling, StackConfig
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.cuda import paged
 from s2s_handlers._engine.cuda.ops import Card, Dense, Memory
 from s2s_handlers._engine.cuda.stack import FastStack, Folder
 from s2s_handlers._engine.cuda.step import Step, capture_steps, compile_steps
-from s2s_handlers._engine.models.config import PAGE_ROWS
 
 from .memory import count_pages
 from .messages import Setup

@@ -2,8 +2,8 @@
 
 import torch
 
-from s2s_handlers._engine.models.config import PAGE_ROWS, StackConfig
-from s2s_handlers._engine.models.device import release_memory
+from s2s_handlers._engine.common.config import PAGE_ROWS, StackConfig
+from s2s_handlers._engine.common.memory import release_memory
 
 from .messages import Setup
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from s2s_handlers._engine.models.transformer import Stack
-from s2s_handlers._engine.models.weights import Device, Unfilled, load_weights
+from s2s_handlers._engine.common.transformer import Stack
+from s2s_handlers._engine.common.weights import Device, Unfilled, load_weights
 
 from .config import LLMConfig, read_config
 

@@ -8,7 +8,7 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 
-from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_ROWS
 
 
 def extend_keys(keys: list[bytes], tokens: Sequence[int]) -> None:

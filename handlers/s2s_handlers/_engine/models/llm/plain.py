@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from s2s_handlers._engine.models.config import PAGE_ROWS
-from s2s_handlers._engine.models.transformer import Cache
+from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.transformer import Cache
 
 from .memory import count_pages
 from .messages import Setup

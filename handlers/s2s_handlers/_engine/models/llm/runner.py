@@ -4,8 +4,8 @@ import random
 from functools import partial
 from typing import Protocol
 
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.messages import Cancel, EngineError, Submit
-from s2s_handlers._engine.models.config import PAGE_ROWS
 from s2s_handlers._engine.runner import Runner
 from s2s_handlers._engine.scheduler import Offer, Stage
 

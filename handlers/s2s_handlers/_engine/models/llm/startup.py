@@ -9,16 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.device import check_logits, has_fast_path, open_device, try_fast_path
+from s2s_handlers._engine.common.memory import release_memory
+from s2s_handlers._engine.common.transformer import Cache
 from s2s_handlers._engine.messages import Ready
-from s2s_handlers._engine.models.config import PAGE_ROWS
-from s2s_handlers._engine.models.device import (
-    check_logits,
-    has_fast_path,
-    open_device,
-    release_memory,
-    try_fast_path,
-)
-from s2s_handlers._engine.models.transformer import Cache
 from s2s_handlers._engine.runner import Runner
 
 from .config import read_config

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s_handlers._engine.models.transformer import Cache
+from s2s_handlers._engine.common.transformer import Cache
 
 from .messages import Samples
 from .network.codec import Codec, CodecState

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from s2s_handlers._engine.models.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_ROWS
 
 from .messages import READ_AHEAD_FRAMES, Request, Stop
 from .network.config import FRAME_CODES, FRAME_SECONDS, Ids

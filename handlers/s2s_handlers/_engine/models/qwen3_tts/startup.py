@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from s2s_handlers._engine.models.config import PAGE_ROWS
-from s2s_handlers._engine.models.device import has_fast_path, open_device, release_memory, try_fast_path
+from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.device import has_fast_path, open_device, try_fast_path
+from s2s_handlers._engine.common.memory import release_memory
 
 from .backend import Backend
 from .messages import Setup

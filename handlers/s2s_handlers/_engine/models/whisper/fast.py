@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.cuda import paged
 from s2s_handlers._engine.cuda.ops import Card, Memory
 from s2s_handlers._engine.cuda.step import Step, capture_steps, compile_steps
-from s2s_handlers._engine.models.config import PAGE_ROWS
 
 from .messages import WINDOW_SAMPLES, Floats
 from .network import Network

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from s2s_handlers._engine.models.config import CheckpointError
-from s2s_handlers._engine.models.weights import Device, Unfilled, load_weights
+from s2s_handlers._engine.common.config import CheckpointError
+from s2s_handlers._engine.common.weights import Device, Unfilled, load_weights
 
 from .messages import Rules, Setup
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s_handlers._engine.common.device import check_logits, has_fast_path, open_device, try_fast_path
 from s2s_handlers._engine.messages import Ready
-from s2s_handlers._engine.models.device import check_logits, has_fast_path, open_device, try_fast_path
 from s2s_handlers._engine.runner import Runner
 
 from .messages import Floats, Setup

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s_handlers._engine.models.device import MAX_LOGIT_ERROR, Disagreement, logit_errors
-from s2s_handlers._engine.models.transformer import Cache
+from s2s_handlers._engine.common.device import MAX_LOGIT_ERROR, Disagreement, logit_errors
+from s2s_handlers._engine.common.transformer import Cache
 
 from ..messages import Request
 from ..network.codec import Codec, CodecState

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.cuda.stack import FastStack, Folder
-from s2s_handlers._engine.models.config import PAGE_ROWS
 
 from ..network.config import CODEBOOK_SIZE, FRAME_CODES
 from ..network.sampling import MIN_FRAMES

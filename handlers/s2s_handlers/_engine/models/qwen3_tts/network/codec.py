@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from s2s_handlers._engine.models.transformer import Cache, Stack
+from s2s_handlers._engine.common.transformer import Cache, Stack
 
 from .config import CODEBOOK_SIZE, FRAME_CODES, CodecConfig
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from s2s_handlers._engine.models.config import StackConfig
-from s2s_handlers._engine.models.transformer import Attention, Cache, LayerScale, rope_angles
+from s2s_handlers._engine.common.config import StackConfig
+from s2s_handlers._engine.common.transformer import Attention, Cache, LayerScale, rope_angles
 
 from .config import CODEBOOK_SIZE, FRAME_CODES
 

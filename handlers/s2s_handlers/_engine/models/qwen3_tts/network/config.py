@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from s2s_handlers._engine.models.config import CheckpointError, StackConfig
+from s2s_handlers._engine.common.config import CheckpointError, StackConfig
 
 SAMPLE_RATE = 24_000
 FRAME_SAMPLES = 1920

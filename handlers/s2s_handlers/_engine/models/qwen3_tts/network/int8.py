@@ -17,7 +17,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from s2s_handlers._engine.models.transformer import Cache, Stack, rope_angles
+from s2s_handlers._engine.common.transformer import Cache, Stack, rope_angles
 
 from .talker import Talker
 

@@ -8,8 +8,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from s2s_handlers._engine.models.config import CheckpointError
-from s2s_handlers._engine.models.weights import Device, Shapes, Unfilled, compare
+from s2s_handlers._engine.common.config import CheckpointError
+from s2s_handlers._engine.common.weights import Device, Shapes, Unfilled, compare
 
 from .codec import Codec
 from .codec_encoder import CodecEncoder

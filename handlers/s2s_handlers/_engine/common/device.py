@@ -1,6 +1,5 @@
 """What every model does with its device as it starts."""
 
-import gc
 import logging
 import traceback
 from collections.abc import Callable
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .config import CheckpointError
+from .memory import release_memory
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -52,11 +52,6 @@ def try_fast_path(model: str, start: Callable[[], T]) -> T | None:
         log.debug("%s", traceback.format_exc())
     release_memory()
     return None
-
-
-def release_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 def logit_errors(found: Tensor, expected: Tensor) -> Tensor:
