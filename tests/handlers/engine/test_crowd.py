@@ -137,7 +137,8 @@ class Crowd:
             if not reply.dry_at:
                 self.ready.append(self.device.now - pause)
             self.gaps += 0 < reply.dry_at < self.device.now
-            reply.dry_at = max(reply.dry_at, self.device.now) + len(output.codes) * FRAME_SECONDS
+            frames = len(np.frombuffer(output.samples, np.float32))  # this device makes one sample per frame
+            reply.dry_at = max(reply.dry_at, self.device.now) + frames * FRAME_SECONDS
             if output.stop:
                 reply.speaking = False
                 speak()

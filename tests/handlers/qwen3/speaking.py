@@ -37,13 +37,6 @@ def sounds_the_same(one, other):
     return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=1e-4)
 
 
-def spy_on_streams(tts):
-    """The list that the handler's streams, and so their codes, will be added to."""
-    streams, submit = [], tts.engine.submit
-    tts.engine.submit = lambda request: streams.append(submit(request)) or streams[-1]
-    return streams
-
-
 def recording(seconds=1.3, rate=24_000):
     """A sweep over noise, so that no two frames are alike."""
     time = np.arange(int(seconds * rate)) / rate

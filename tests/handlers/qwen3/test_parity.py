@@ -2,14 +2,16 @@
 
 import shutil
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
+from s2s_handlers._engine.models.qwen3_tts.plain import PlainBackend
 from s2s_handlers.tts.qwen3.voices import VoiceLibrary, clone
 from tests.handlers.qwen3 import reference
-from tests.handlers.qwen3.speaking import SENTENCE, altered, opened, recording, speak, spy_on_streams
+from tests.handlers.qwen3.speaking import SENTENCE, altered, opened, recording, speak
 
 pytestmark = pytest.mark.slow
 TRANSCRIPT = "What was said."
@@ -87,11 +89,14 @@ def check(case, folder, expected):
         np.testing.assert_allclose(voice.vector, expected["vector"], atol=1e-4)
         np.testing.assert_array_equal(voice.frames, expected["frames"])
     options = {"temperature": 0, "max_frames": case.frames, "text_feed": case.feed, "trim_silence": False}
-    with opened(folder, voice=case.speaker, language=case.language, instruct=case.instruct, **options) as tts:
-        streams = spy_on_streams(tts)
+    with (
+        opened(folder, voice=case.speaker, language=case.language, instruct=case.instruct, **options) as tts,
+        patch.object(PlainBackend, "open", autospec=True, side_effect=PlainBackend.open) as spy,
+    ):
         audio = speak(tts, *(case.text if case.live else [case.text]), live_text=case.live)
+    _, row = spy.call_args.args  # the codes stay in the engine
     assert 2 <= len(expected["codes"]) < case.frames if case.ends else len(expected["codes"]) == case.frames
-    np.testing.assert_array_equal(streams[0].codes, expected["codes"])
+    np.testing.assert_array_equal(row.frames[row.first :], expected["codes"])
     np.testing.assert_allclose(audio, expected["audio"], rtol=0, atol=1e-4)
     assert audio.std() > 0.02 and np.abs(audio).max() < 1
 

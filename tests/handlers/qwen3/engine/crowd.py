@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -47,8 +48,16 @@ class Heard:
 
 
 def advance(runner, now):
-    offer = runner.offer(now)
-    return offer and offer.run()
+    """Run one step, or return None if there is none. Each output also gets the codes behind its samples."""
+    if not (offer := runner.offer(now)):
+        return None
+    before = {stream: (row, row.delivered) for stream, row in runner.rows.items()}
+    outputs = []
+    for output in offer.run():
+        row, start = before[output.stream]
+        codes = row.frames[row.first + start : row.first + row.delivered] if output.samples else []
+        outputs.append(SimpleNamespace(**vars(output), codes=codes))
+    return outputs
 
 
 def run(backend, requests, gap=0, cancel=None, chunks=(2, 2, 4, 8)):

@@ -45,7 +45,7 @@ def test_a_full_engine_refuses_until_a_stream_is_cancelled(engine, checkpoint):
     third = engine.submit(replace(request, max_frames=3))
     assert (list(first), first.stop) == ([], "cancelled")
     assert [len(samples) for samples in third] == [2 * 1920, 1920]
-    assert (third.stop, len(third.codes)) == ("max_frames", 3)
+    assert third.stop == "max_frames"
 
 
 def test_closing_fails_the_streams_and_refuses_more(engine, checkpoint):
@@ -69,16 +69,14 @@ def test_a_failure_to_load_says_why(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_child_process_gives_the_same_codes_and_is_replaced_when_it_dies(engine, checkpoint, caplog):
-    def codes(engine):
-        stream = engine.submit(replace(request, max_frames=3))
-        list(stream)
-        return stream.codes
+def test_a_child_process_gives_the_same_audio_and_is_replaced_when_it_dies(engine, checkpoint, caplog):
+    def audio(engine):
+        return np.concatenate(list(engine.submit(replace(request, max_frames=3))))
 
     (request,) = crowd.requests(checkpoint(), 1, frames=9999)
     child = Qwen3TTSClient(Setup(checkpoint()), process=True)
     try:
-        assert codes(child) == codes(engine)
+        np.testing.assert_allclose(audio(child), audio(engine), atol=1e-5)
         doomed = child.submit(request)
         child.engine.host.process.kill()
         with pytest.raises(EngineError, match="starting again"):
@@ -87,7 +85,7 @@ def test_a_child_process_gives_the_same_codes_and_is_replaced_when_it_dies(engin
         assert not child.running
         while not child.running:
             time.sleep(0.05)
-        assert codes(child) == codes(engine)
+        np.testing.assert_allclose(audio(child), audio(engine), atol=1e-5)
     finally:
         child.close()
     assert child.engine.host.process.poll() is not None

@@ -1,9 +1,7 @@
 """The handler's side of Qwen3-TTS in the engine."""
 
 import asyncio
-import itertools
 import logging
-from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,7 +13,7 @@ from s2s_handlers._engine import client
 from s2s_handlers._engine.messages import EngineError
 
 from .messages import READ_AHEAD_FRAMES, Append, Output, Pace, Request, Samples, Setup, Stop
-from .network.config import FRAME_CODES, FRAME_SAMPLES, FRAME_SECONDS
+from .network.config import FRAME_SAMPLES, FRAME_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -26,16 +24,10 @@ class Stream(client.Stream):
     def __init__(self, owner: client.Client) -> None:
         super().__init__(owner)
         self.stop: Stop | None = None  # why it ended, once iteration has
-        self._codes = array("h")  # flat, as a list for each frame would set off the garbage collector
         self._outputs: SimpleQueue[Samples | Stop | EngineError] = SimpleQueue()
         self._wake: Callable[[], object] = lambda: None  # an event loop that waits for them
         self._read = 0
         self._paced = Pace(self.number, 0, None)
-
-    @property
-    def codes(self) -> list[list[int]]:
-        """16 for each frame that has arrived."""
-        return np.reshape(self._codes[:], (-1, FRAME_CODES)).tolist()
 
     def __iter__(self) -> Iterator[Samples]:
         return self
@@ -85,7 +77,6 @@ class Stream(client.Stream):
 
     def receive(self, output: Output) -> None:
         if output.samples:
-            self._codes.extend(itertools.chain.from_iterable(output.codes))
             self._put(np.frombuffer(output.samples, np.float32))
 
     def end(self, stop: Stop | EngineError) -> None:

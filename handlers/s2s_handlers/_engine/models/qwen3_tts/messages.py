@@ -1,6 +1,6 @@
 """What goes to Qwen3-TTS in the engine, and comes back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -59,7 +59,6 @@ class Pace:
 class Output:
     stream: int
     samples: bytearray = field(default_factory=bytearray)  # float32; an array is slower to pickle
-    codes: Sequence[Sequence[int]] = ()
     stop: Stop | EngineError | None = None
 
 

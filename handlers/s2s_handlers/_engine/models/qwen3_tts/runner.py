@@ -129,7 +129,6 @@ class SpeechRunner(Runner):
         if not stop and (not held or row.to_render(hurried=True)):
             return None
         self._held[row] = []
-        codes = row.frames[row.first + row.delivered : row.rendered]
         row.delivered += len(held)
         if len(row.chunks) > 1:
             row.chunks.popleft()
@@ -137,7 +136,7 @@ class SpeechRunner(Runner):
             row.origin = self._clock()
         if stop:
             self._remove(row)
-        return Output(row.stream, bytearray().join(held), codes, stop)
+        return Output(row.stream, bytearray().join(held), stop)
 
     def _free_pages(self, row: Row) -> None:
         self._pages += row.pages

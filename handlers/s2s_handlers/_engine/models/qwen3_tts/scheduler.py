@@ -89,7 +89,7 @@ class Row:
 
     def settle(self, frame: list[int]) -> None:
         """Put the codes where `DRAWING` stood for them."""
-        self.frames[-1][:] = frame  # in place, as an output may hold it by now
+        self.frames[-1] = frame
         if not self.starved:
             self.inputs[-1] = [self.inputs[-1][0], *frame]
 
