@@ -1,9 +1,8 @@
 """Sample formats and rates."""
 
-from typing import Any
-
 import numpy as np
 
+from s2s.audio.polyphase import PolyphaseFilter
 from s2s.messages import Audio, Samples
 
 LISTENING_RATE = 16_000  # what the VAD, turn and STT stages get
@@ -27,24 +26,21 @@ class Resampler:
     def __init__(self, rate: int) -> None:
         self.rate = rate
         self._source_rate = rate
-        self._stream: Any = None
+        self._filter: PolyphaseFilter | None = None
 
     def convert(self, audio: Audio) -> Samples:
         samples = np.ascontiguousarray(audio.samples, np.float32)
-        tail = self.flush() if audio.rate != self._source_rate else silence(0)
+        tail = self.flush() if audio.rate != self._source_rate else ()
         self._source_rate = audio.rate
         if audio.rate != self.rate:
-            if self._stream is None:
-                import soxr
-
-                self._stream = soxr.ResampleStream(audio.rate, self.rate, 1, quality="LQ")
-            samples = self._stream.resample_chunk(samples)
+            self._filter = self._filter or PolyphaseFilter(audio.rate, self.rate)
+            samples = self._filter.convert(samples)
         return np.concatenate([tail, samples]) if len(tail) else samples
 
     def flush(self) -> Samples:
         """The samples still in the filter, at the end of a stream."""
-        stream, self._stream = self._stream, None
-        return silence(0) if stream is None else stream.resample_chunk(silence(0), last=True)
+        finished, self._filter = self._filter, None
+        return finished.flush() if finished else silence(0)
 
 
 def resample(audio: Audio, rate: int) -> Audio:

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
+from s2s.audio import from_pcm16
 from s2s.errors import Overloaded
 from s2s.messages import Audio
-from s2s.transports.realtime.formats import Narrower
 
 BURST = 360.0  # seconds that a client may send at once
 PACE = 4.0  # beyond that, in times real time
@@ -15,7 +15,6 @@ class Intake:
     def __init__(self, hear: Callable[[Audio], object]) -> None:
         self.seconds = 0.0  # taken so far
         self._hear = hear
-        self._narrower = Narrower()
         self._paid_until = 0.0  # on `time.monotonic`: when the audio so far is due, at the fastest pace
 
     def check_pace(self, seconds: float) -> None:
@@ -27,4 +26,4 @@ class Intake:
         self.seconds += seconds
         self._paid_until = max(self._paid_until, time.monotonic()) + seconds / PACE
         if pcm16:
-            self._hear(self._narrower.convert(pcm16, rate))
+            self._hear(Audio(from_pcm16(pcm16), rate))

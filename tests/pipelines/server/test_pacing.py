@@ -14,7 +14,6 @@ from s2s.audio import from_pcm16, silence
 from s2s.call.playout import Playout, Speaker
 from s2s.call.script import Script
 from s2s.messages import Audio
-from s2s.transports.realtime.formats import G711, Narrower, Pcm
 from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Session
 from s2s.transports.realtime.setup import Setup
 from s2s.transports.realtime.webrtc import Microphone, PacketOrder, SpeakerTrack
@@ -115,13 +114,6 @@ def test_lost_or_damaged_audio_becomes_silence_of_at_most_a_second():
         True,
         True,
     ]
-
-
-@pytest.mark.parametrize("format", [Pcm(), G711(type="audio/pcmu")])
-def test_the_microphone_is_never_held_back_by_its_resampler(format):
-    narrower, size = Narrower(), round(0.02 / format.seconds(1))
-    heard = np.cumsum([narrower.convert(format.decode(bytes(size)), format.rate).seconds for _ in range(20)])
-    assert heard == pytest.approx(np.arange(1, 21) * 0.02, abs=0.0021)
 
 
 def test_the_track_is_paced_from_its_origin_and_skips_a_long_stall():

@@ -1,0 +1,75 @@
+"""The filter inside `Resampler`. It holds back 2 ms at most, from 8 kHz up.
+
+soxr, which converts whole clips, would hold back 11 to 32 ms of a stream, and every turn would wait for that.
+"""
+
+import functools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from s2s.messages import Samples
+
+_ZERO_CROSSINGS = 16  # on each side of the sinc
+_MAX_PHASES = 1024  # an odd ratio, such as 44,101 to 16,000, uses the nearest of this many
+_MAX_SIMPLE_RATIO = 6
+_BATCH_SIZE = 65_536  # input samples copied at a time, so that a long chunk needs little memory
+
+
+class PolyphaseFilter:
+    """Every `down` input samples become `up` output samples, each a weighted sum of the inputs around it."""
+
+    def __init__(self, source_rate: int, rate: int) -> None:
+        self._down, self._up = Fraction(source_rate, rate).as_integer_ratio()
+        self._simple = max(self._down, self._up) <= _MAX_SIMPLE_RATIO
+        self._reach, self._taps = _taps(self._down, self._up, self._simple)
+        self._held = np.zeros(self._reach, np.float32)
+        self._offset = 0  # of the next output after `_held[_reach]`, in 1/up of an input sample
+
+    def convert(self, samples: Samples) -> Samples:
+        held = np.concatenate([self._held, samples])
+        usable = max(0, len(held) - 2 * self._reach)
+        output = self._by_strides(held, usable) if self._simple else self._by_lookup(held, usable)
+        used, self._offset = divmod(self._offset + len(output) * self._down, self._up)
+        self._held = held[used:].copy()  # a view would keep the whole chunk alive
+        return output
+
+    def flush(self) -> Samples:
+        owed = ((len(self._held) - self._reach) * self._up - self._offset) / self._down
+        return self.convert(np.zeros(self._reach + _MAX_SIMPLE_RATIO, np.float32))[: max(0, round(owed))]
+
+    def _by_strides(self, held: Samples, usable: int) -> Samples:
+        """For a simple ratio, as most microphones have. It copies nothing, which halves the cost."""
+        shape = usable // self._down, 1, self._taps.shape[1]
+        windows = np.ndarray(shape, np.float32, held, strides=(4 * self._down, 0, 4))
+        return np.vecdot(windows, self._taps).ravel()  # `@` would copy the windows, and wake BLAS's threads
+
+    def _by_lookup(self, held: Samples, usable: int) -> Samples:
+        phases, width = self._taps.shape
+        windows = np.ndarray((usable, width), np.float32, held, strides=(4, 4))
+        positions = range(self._offset, usable * self._up, self._down)
+        output = np.zeros(len(positions), np.float32)
+        size = max(1, _BATCH_SIZE // width)
+        for first in range(0, len(positions), size):
+            batch = positions[first : first + size]
+            starts, offsets = np.divmod(np.arange(batch.start, batch.stop, batch.step), self._up)
+            taps = self._taps.take(offsets * phases // self._up, axis=0)
+            np.einsum("ij,ij->i", windows[starts], taps, out=output[first : first + size])
+        return output
+
+
+@functools.lru_cache(maxsize=16)
+def _taps(down: int, up: int, simple: bool) -> tuple[int, Samples]:
+    """How many inputs the filter reads on each side, and a Kaiser-windowed sinc with a row for each phase."""
+    cutoff = min(1, up / down)
+    reach = math.ceil(_ZERO_CROSSINGS / cutoff)
+    if simple:  # the rows are the `up` outputs of one period, over the same inputs
+        span, centres = down, np.arange(up) * down / up
+    else:  # the rows are the places between two inputs where an output can fall
+        phases = min(up, math.ceil(_MAX_PHASES * cutoff))
+        span, centres = 1, np.arange(phases) / phases
+    distances = np.arange(-reach, reach + span) - centres[:, None]
+    window = np.i0(8 * np.sqrt(np.clip(1 - (distances / reach) ** 2, 0, 1)))
+    taps = np.sinc(0.95 * cutoff * distances) * window * (np.abs(distances) <= reach)
+    return reach, (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
