@@ -13,6 +13,7 @@ def __getattr__(name: str) -> Any:
     """On first use, so that the `s2s` command need not import them to start."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from s2s_pipelines import assistant
+    from s2s.call.call import Call
+    from s2s_pipelines.assistant import Assistant
 
-    return getattr(assistant, name)
+    return {"Assistant": Assistant, "Call": Call}[name]

@@ -16,10 +16,10 @@ from s2s.audio import LISTENING_RATE, resample
 from s2s.call import turns
 from s2s.call.rules import Rules
 from s2s.call.utterance import Recording
-from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.call_client import RATE
 from s2s_pipelines.bench.call_clips import read_set
 from s2s_pipelines.config import load_config
+from s2s_pipelines.loading.handlers import load_stage
 
 SETS = ("turn-mid-pauses", "stt-read-english", "questions-accented", "commands-orders")
 WAITS = (0.3, 0.25, 0.2)

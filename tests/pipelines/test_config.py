@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from s2s import S2SError
-from s2s_pipelines.assistant import load_stage, needed_extras
 from s2s_pipelines.config import ConfigError, as_yaml, extras, hardware, load_config, registry
 from s2s_pipelines.config.hardware import Hardware
 from s2s_pipelines.config.schema import Config, Guard, Stage
 from s2s_pipelines.config.section import Section
+from s2s_pipelines.loading.handlers import load_stage, needed_extras
 
 ROOT = Path(__file__).parents[2]
 REMOTE = 'llm: {type: openai, base_url: "http://127.0.0.1:1/v1", model: m'

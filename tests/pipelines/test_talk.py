@@ -12,9 +12,9 @@ import pytest
 from s2s import Audio, Job, Text, events
 from s2s.audio import resample
 from s2s.transports.local.files import read_audio, write_audio
-from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.cli.transcript import JsonTranscript
 from s2s_pipelines.config import load_config
+from s2s_pipelines.loading.handlers import load_stage
 from tests.fakes import fake_overrides, quiet, tone
 
 OWN_HANDLERS = """

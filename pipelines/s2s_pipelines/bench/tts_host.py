@@ -15,11 +15,11 @@ from typing import Any
 
 from s2s import S2SError
 from s2s_handlers._shared.nvidia import find_gpu
-from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.child_server import child_server
 from s2s_pipelines.bench.tts import Benchmark, Plan
 from s2s_pipelines.bench.tts_targets import InProcess, Refused, Server
 from s2s_pipelines.config import Config
+from s2s_pipelines.loading.handlers import load_stage
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ import typer
 
 from s2s import Audio, Job, S2SError, Settings
 from s2s.audio import LISTENING_RATE, resample
-from s2s_pipelines.assistant import load_stage, needed_extras
 from s2s_pipelines.cli.options import ApiKeyEnv, key_to_send, with_config
 from s2s_pipelines.config import Config, extras, load_config
 from s2s_pipelines.config.registry import nearest
+from s2s_pipelines.loading.handlers import load_stage, needed_extras
 
 if TYPE_CHECKING:
     from s2s_pipelines.bench.call import Trials

@@ -11,7 +11,6 @@ import numpy as np
 
 from s2s import Audio, Job, S2SError, Text
 from s2s.audio import resample
-from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench import load_report
 from s2s_pipelines.bench.call_client import RATE, Target
 from s2s_pipelines.bench.call_clips import Clip, read_wavs
@@ -19,6 +18,7 @@ from s2s_pipelines.bench.load import TAIL_SECONDS, caller_processes, run_load
 from s2s_pipelines.bench.load_caller import Question
 from s2s_pipelines.bench.load_script import TRANSCRIPT
 from s2s_pipelines.config import Config, load_config
+from s2s_pipelines.loading.handlers import load_stage
 
 log = logging.getLogger(__name__)
 

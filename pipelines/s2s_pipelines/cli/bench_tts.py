@@ -47,11 +47,11 @@ def tts(
     """Measure speech synthesis: first audio, smoothness and throughput, alone and under load."""
     from rich.console import Console
 
-    from s2s_pipelines.assistant import needed_extras
     from s2s_pipelines.bench import tts_host, tts_report
     from s2s_pipelines.bench.tts import Plan
     from s2s_pipelines.bench.tts_targets import Server
     from s2s_pipelines.config import extras
+    from s2s_pipelines.loading.handlers import needed_extras
 
     plan = Plan(_loads(rates, seconds), alone, timeout, seed, dict(map(_field, field or ())), format)
     references = [tts_report.read_curve(path) for path in reference or ()]

@@ -13,10 +13,10 @@ import typer
 
 from s2s import S2SError
 from s2s_handlers._shared import hub, nvidia
-from s2s_pipelines.assistant import needed_extras
 from s2s_pipelines.cli.doctor_report import Report
 from s2s_pipelines.cli.options import with_config
 from s2s_pipelines.config import Config, extras, hardware
+from s2s_pipelines.loading.handlers import needed_extras
 
 log = logging.getLogger(__name__)
 

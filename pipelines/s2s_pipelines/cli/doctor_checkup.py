@@ -30,11 +30,12 @@ from s2s import (
 from s2s.audio import LISTENING_RATE, resample
 from s2s.call import apology
 from s2s.transports.local.files import run_file_call
-from s2s_pipelines.assistant import Assistant, load_stage
+from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.cli.doctor_report import CheckFailed, Report, is_ours, stages_of
 from s2s_pipelines.config import Config
 from s2s_pipelines.config.schema import STAGES, Tools
 from s2s_pipelines.loading import read_back
+from s2s_pipelines.loading.handlers import load_stage
 from s2s_pipelines.loading.read_back import ENGLISH, LEAST_LIKENESS, SENTENCES
 from s2s_pipelines.tools.toolbox import Toolbox
 

@@ -41,8 +41,8 @@ def say(
     from s2s.transports.local.audio_output import AudioOutput
     from s2s.transports.speech.reading import Loudspeaker, Reader
     from s2s.transports.speech.requests import check_language
-    from s2s_pipelines.assistant import load_inserts, load_stage, needed_extras
     from s2s_pipelines.config import extras
+    from s2s_pipelines.loading.handlers import load_inserts, load_stage, needed_extras
 
     extras.require(*needed_extras(config, "tts"))  # it may start the process over, so before stdin is read
     text = _read(text, file)

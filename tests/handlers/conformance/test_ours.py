@@ -17,9 +17,9 @@ from s2s.call.apology import RecordedApology
 from s2s.testing import check_handler
 from s2s.text import Clauses, Speakable
 from s2s_handlers._shared.hub import CHECKPOINT, fetch
-from s2s_pipelines.assistant import load_stage, needed_extras
 from s2s_pipelines.bench.stages import FixedLLM, FixedSTT, FixedTTS
 from s2s_pipelines.config import extras, load_config
+from s2s_pipelines.loading.handlers import load_stage, needed_extras
 from tests.handlers.rig import write_chat_files
 
 WHISPER = "openai/whisper-tiny"

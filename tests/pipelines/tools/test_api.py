@@ -16,9 +16,9 @@ import s2s_pipelines
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text, events
 from s2s.transports.local.files import read_audio, write_audio
 from s2s_pipelines import Assistant
-from s2s_pipelines.assistant import load_stage
 from s2s_pipelines.bench.stages import FixedLLM
 from s2s_pipelines.config import load_config, presets
+from s2s_pipelines.loading.handlers import load_stage
 from tests.fakes import tone
 from tests.pipelines.tools.rig import ask, stages, wait_until
 

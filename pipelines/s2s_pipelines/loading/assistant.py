@@ -1,0 +1,254 @@
+"""Loads the handlers that a config names, once, and starts calls on them."""
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from weakref import WeakSet
+
+from s2s import Handler, S2SError, SettingError, Settings, events
+from s2s.call.arguments import check_listener, check_settings
+from s2s.call.call import LAST_EVENTS_SECONDS, Call
+from s2s.call.rules import Rules
+from s2s.call.stages import Stages
+from s2s.call.tools import ServerTool
+from s2s.privacy import logs
+from s2s.text import load_rules, spoken_language
+from s2s_pipelines.config import Config, ConfigError, Stage, extras, load_config
+from s2s_pipelines.config.schema import STAGES
+from s2s_pipelines.loading import read_back, wake
+from s2s_pipelines.loading.handlers import load_handler, needed_extras
+from s2s_pipelines.server import memory
+from s2s_pipelines.tools.toolbox import Toolbox
+
+log = logging.getLogger(__name__)
+
+Listener = TypeVar("Listener", bound=Callable[[Call, events.Event], object])
+
+
+@atexit.register  # before any assistant's `close` is registered, so it runs after them
+def _await_jobs() -> None:
+    """A thread that is still inside a model when the interpreter ends would abort the process."""
+    give_up = time.monotonic() + 5
+    for thread in threading.enumerate():
+        if thread.name.removeprefix("s2s-") in (*STAGES, "apology", "prepare", "call"):
+            thread.join(max(0, give_up - time.monotonic()))
+
+
+class BaseAssistant:
+    """One set of models and tools, for any number of calls.
+
+    The server runs on this. `Assistant` builds on both, adding `talk`, `chat` and `serve`.
+    """
+
+    def __init__(self, config: str | Path | Config | None = None, /, **sections: Any) -> None:
+        """`config` is a preset's name or a YAML file, and `sections` overlay it."""
+        if not isinstance(config, Config):
+            config = load_config(config, code=sections)
+        elif sections:
+            raise TypeError("A resolved config takes no overlay.")
+        extras.require(*needed_extras(config))
+        for note in config.notes:
+            log.info("%s", note)
+        self.config = config
+        talk = config.conversation
+        self.settings = Settings(talk.instructions, talk.language, live_text=talk.live_text)
+        self.rules = Rules(
+            interrupt=talk.interrupt,
+            half_duplex=talk.half_duplex,
+            captions=config.captions,
+            threshold=talk.vad_threshold,
+            min_wait=talk.min_wait,
+            max_wait=talk.max_wait,
+            max_turn=talk.max_turn,
+            apology=talk.apology,
+            ask_again=talk.ask_again,
+            wake_phrases=tuple(talk.wake_phrase or ()),
+            wake_answer=talk.wake_answer,
+            follow_up=talk.follow_up,
+            wake_turns=talk.wake_turns,
+        )
+        self.calls: set[Call] = set()  # those that are open
+        self._listeners: list[Callable[[Call, events.Event], object]] = [self._track]
+        self._unfinished: WeakSet[Call] = WeakSet()  # a call's thread holds it until its last event
+        self._lock = threading.Lock()  # so that no call starts unseen by `close`
+        self._closed = False
+        self._deadlines: dict[int, float] = {}
+        self._fallbacks: dict[int, Handler[Any, Any]] = {}
+        self._closing = ExitStack()
+        self._closing.enter_context(logs.allow_words(config.server.log_transcripts))
+        atexit.register(self.close)
+        self._closing.callback(atexit.unregister, self.close)
+        try:
+            toolbox = Toolbox(config.tools)  # first, so that a mistake in it costs no wait for models
+            self._closing.callback(toolbox.close)
+            self.tools = dict(toolbox.tools)
+            go_online = self._prepare_mqtt(self.tools)
+            # The TTS comes last, since its engine sizes itself to the memory that the others leave.
+            loaded: dict[str, Any] = {
+                place: [self._load(place, stage) for stage in stages] for place, stages in config.insert
+            }
+            if listener := wake.wake_stt(config):
+                loaded["wake_stt"] = self._load("the wake phrase's STT", listener)
+            for name in STAGES:
+                loaded[name] = self._load(name, getattr(config, name))
+                if name == "llm" and self.tools:
+                    self._check_tool_calling(loaded[name])
+            loaded["tts"] = read_back.checked_tts(config, loaded["tts"], self._load, loaded["stt"])
+            self._stages = Stages(
+                **loaded,
+                tools=self.tools,
+                pronounce=config.pronounce,
+                deadlines=self._deadlines,
+                fallbacks=self._fallbacks,
+            )
+            self.tts = self._stages.tts
+            self._check_settings()
+            load_rules(spoken_language(self.tts.languages, self.settings.language))
+            go_online()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def ready(self) -> bool:
+        """Every stage, or else its fallback, could work now."""
+        return self._stages.ready
+
+    @property
+    def reachable(self) -> bool:
+        """Every stage's server, or else its fallback's, answers."""
+        return self._stages.reachable
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    @property
+    def stuck(self) -> int:
+        """How many cancelled jobs are still inside their handlers. Each should count as a call."""
+        return len(self._stages.watch.stuck)
+
+    def stage_limits(self) -> dict[str, int]:
+        """How many calls each stage can serve, for those that know. It may take a second or two."""
+        limits: dict[str, int] = {}
+        inserts = [(place, each) for place, _ in self.config.insert for each in getattr(self._stages, place)]
+        for name, handler in [*((name, getattr(self._stages, name)) for name in STAGES), *inserts]:
+            if (calls := handler.max_calls()) is not None:
+                limits[name] = min(calls, limits.get(name, calls))
+        return limits
+
+    def check(self, settings: Settings) -> None:
+        check_settings(settings, self._stages)
+
+    def on_event(self, listener: Listener) -> Listener:
+        """Hand every event of every call to `listener(call, event)`, on that call's thread."""
+        check_listener(listener)
+        self._listeners.append(listener)
+        return listener
+
+    def call(
+        self,
+        on_event: Callable[[events.Event], object] = lambda _: None,
+        *,
+        output_rate: int = 24_000,
+        settings: Settings | None = None,
+        rules: Rules | None = None,
+    ) -> Call:
+        """Start a call whose audio you carry: feed `hear`, and pull from `speaker`."""
+        if settings is not None:
+            self.check(settings)
+        with self._lock:
+            if self._closed:
+                raise S2SError("This assistant is closed.")
+            call = Call(
+                self._stages,
+                on_event,
+                output_rate=output_rate,
+                settings=settings or self.settings,
+                rules=rules or self.rules,
+                history_chars=self.config.conversation.history_chars,
+                greeting=self.config.conversation.greeting,
+                observers=self._listeners,
+            )
+            self._unfinished.add(call)
+        return call
+
+    def close(self) -> None:
+        """Hang up every call, wait for their last events, and release the models and the MCP servers."""
+        with self._lock:
+            self._closed = True
+            calls = list(self._unfinished)
+        for call in calls:
+            call.close()
+        give_up = time.monotonic() + LAST_EVENTS_SECONDS
+        for call in calls:
+            call.join(max(0, give_up - time.monotonic()))
+        self._closing.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _track(self, call: Call, event: events.Event) -> None:
+        if isinstance(event, events.CallStarted):
+            self.calls.add(call)
+        elif isinstance(event, events.CallEnded):
+            self.calls.remove(call)
+            memory.call_ended()
+        elif isinstance(event, events.Recovered):
+            log.warning("Recovered from a fault: %s", event.message)
+
+    def _load(self, name: str, stage: Stage) -> Handler[Any, Any]:
+        fallback = self._load(f"{name}.fallback", stage.fallback) if stage.fallback else None
+        handler: Handler[Any, Any] = stage.instance  # its maker closes it
+        if stage.instance is None:
+            handler = load_handler(self.config, name, stage)
+            self._closing.callback(handler.close)
+        if stage.deadline:
+            self._deadlines[id(handler)] = stage.deadline
+        if fallback is not None:
+            self._fallbacks[id(handler)] = fallback
+        return handler
+
+    def _prepare_mqtt(self, tools: dict[str, ServerTool]) -> Callable[[], None]:
+        """Add the topics that are tools. Returns what connects, for when the models have loaded."""
+        if not (config := self.config.mqtt):
+            return lambda: None
+        from s2s_pipelines.loading.mqtt import make_bridge, topic_tool
+
+        bridge = make_bridge(config, lambda: self.call(settings=replace(self.settings, speak=False)))
+        self._closing.callback(bridge.connection.close)
+        self.on_event(bridge.on_event)
+        for name, tool in config.tools.items():
+            if name in tools:
+                raise ConfigError(f"mqtt.tools.{name}: another tool has this name")
+            tools[name] = topic_tool(name, tool, bridge.connection, self.config.tools.timeout)
+        return bridge.connection.start
+
+    def _check_tool_calling(self, llm: Handler[Any, Any]) -> None:
+        """Without its tools, an LLM would claim to have done what was asked."""
+        for key, handler in (("llm", llm), ("llm.fallback", self._fallbacks.get(id(llm), llm))):
+            if not handler.calls_tools:
+                raise ConfigError(
+                    f"{key}: this model cannot call tools, and the config has some: {', '.join(self.tools)}. "
+                    f"Choose one that can, such as {key}.model=Qwen/Qwen3-1.7B or a server with "
+                    f"{key}.type=openai, or remove the tools."
+                )
+
+    def _check_settings(self) -> None:
+        if self.settings.live_text and not self.tts.takes_live_text:
+            raise ConfigError(f"conversation.live_text: the {self.config.tts.type} TTS needs whole clauses")
+        if self.settings.live_text and not self._fallbacks.get(id(self.tts), self.tts).takes_live_text:
+            raise ConfigError("conversation.live_text: tts.fallback needs whole clauses")
+        try:
+            self._stages.check(self.settings)
+        except SettingError as error:
+            raise ConfigError(f"conversation.{error.field}: {error}") from error

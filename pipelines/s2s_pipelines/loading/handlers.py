@@ -1,0 +1,58 @@
+"""Makes the handlers that a config names."""
+
+import logging
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from s2s import Handler, S2SError, SettingError
+from s2s.privacy import credentials
+from s2s_handlers._shared import hub
+from s2s_pipelines.config import Config, ConfigError, Stage, extras
+from s2s_pipelines.config.schema import STAGES
+from s2s_pipelines.loading import read_back
+
+log = logging.getLogger(__name__)
+
+
+def needed_extras(config: Config, *names: str) -> list[str]:
+    """For the named stages, or else for all of them."""
+    stages = [getattr(config, name) for name in names or STAGES]
+    stages += [] if names else [stage for _, inserted in config.insert for stage in inserted]
+    stages += [] if names else [stage.fallback for stage in stages if stage.fallback]
+    unmade = [stage for stage in stages if stage.instance is None]
+    needed = [
+        extra for stage in unmade for extra in stage.handler.extras({**stage.defaults, **stage.options})
+    ]
+    return [*needed, "mcp"] if config.tools.mcp and not names else needed
+
+
+def load_stage(config: Config, name: str, *, checked: bool = True) -> Handler[Any, Any]:
+    """Unless `checked` is off, a TTS must first be read back: see `read_back.checked_tts`."""
+    extras.require(*needed_extras(config, name))
+    handler = load_handler(config, name, getattr(config, name))
+    if name == "tts" and checked:
+        return read_back.checked_tts(config, handler, partial(load_handler, config))
+    return handler
+
+
+def load_inserts(config: Config, place: str) -> Iterator[Handler[Any, Any]]:
+    """The handlers of one `insert` key, loaded in turn. The caller closes them."""
+    for stage in getattr(config.insert, place):
+        yield load_handler(config, place, stage)
+
+
+def load_handler(config: Config, name: str, stage: Stage) -> Handler[Any, Any]:
+    hub.configure(config.models.cache_dir, config.models.local_files_only)
+    label, started = f"{name} ({stage.type})", time.monotonic()
+    try:
+        handler: Handler[Any, Any] = stage.handler(**stage.options)
+    except SettingError as error:
+        raise ConfigError(credentials.redact(f"{name}.{error.field}: {error}")) from error
+    except S2SError as error:
+        raise S2SError(credentials.redact(f"Cannot load {label}: {error}")) from error
+    except Exception as error:
+        raise S2SError(credentials.redact(f"Cannot load {label}: {type(error).__name__}: {error}")) from error
+    log.info("Loaded %s in %.1f s", label, time.monotonic() - started)
+    return handler
