@@ -2,6 +2,8 @@
 
 import logging
 import traceback
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -23,9 +25,21 @@ def config(resolved: Config) -> None:
     print(as_yaml(resolved), end="")
 
 
-app = typer.Typer(
-    help="A realtime voice agent.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"s2s {metadata.version('s2s')}")
+        raise typer.Exit
+
+
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A realtime voice agent."""
+
+
+app = typer.Typer(callback=_main, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 bench = typer.Typer(help="Measure delay and load.", no_args_is_help=True)
 for command in (serve, talk, say, config, doctor):
     app.command()(command)
