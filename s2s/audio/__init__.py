@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from s2s.audio.arrays import join, small_pieces
 from s2s.audio.polyphase import PolyphaseFilter
 from s2s.messages import Audio, Samples
 
@@ -13,11 +14,15 @@ def silence(count: int) -> Samples:
 
 
 def from_pcm16(data: bytes) -> Samples:
-    return np.frombuffer(data, "<i2").astype(np.float32) / np.float32(32768)
+    pieces = [piece / np.float32(32768) for piece in small_pieces(np.frombuffer(data, "<i2"))]
+    return pieces[0] if len(pieces) == 1 else join(pieces)
 
 
 def to_pcm16(samples: Samples) -> bytes:
-    return np.minimum(np.maximum(np.rint(samples * 32768), -32768), 32767).astype("<i2").tobytes()
+    return b"".join(
+        np.minimum(np.maximum(np.rint(piece * 32768), -32768), 32767).astype("<i2").tobytes()
+        for piece in small_pieces(samples)
+    )
 
 
 class Resampler:

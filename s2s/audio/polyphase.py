@@ -9,6 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from s2s.audio.arrays import join
 from s2s.messages import Samples
 
 _ZERO_CROSSINGS = 16  # on each side of the sinc
@@ -28,7 +29,7 @@ class PolyphaseFilter:
         self._offset = 0  # of the next output after `_held[_reach]`, in 1/up of an input sample
 
     def convert(self, samples: Samples) -> Samples:
-        held = np.concatenate([self._held, samples])
+        held = join([self._held, samples])
         usable = max(0, len(held) - 2 * self._reach)
         output = self._by_strides(held, usable) if self._simple else self._by_lookup(held, usable)
         used, self._offset = divmod(self._offset + len(output) * self._down, self._up)

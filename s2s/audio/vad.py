@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from s2s.audio import LISTENING_RATE, silence
+from s2s.audio.arrays import join
 from s2s.audio.level import Leveller
 from s2s.errors import S2SError
 from s2s.handler import Handler
@@ -62,7 +63,7 @@ class FrameStream:
 
     def cut(self, samples: Samples) -> Samples:
         """The frames that are now whole, a row each."""
-        joined = np.concatenate([self.rest, samples], dtype=np.float32)
+        joined = join([self.rest, samples])
         end = len(joined) - len(joined) % self._size
         self.rest = joined[end:]
         return joined[:end].reshape(-1, self._size)

@@ -39,12 +39,18 @@ class Listener(Protocol):
     def seconds_done(self) -> float:
         """Of the audio that it was given."""
 
+    @property
+    def seconds_to_next_frame(self) -> float:
+        """How much more audio it needs before it can do anything with it."""
+
     def put(self, item: Samples | Command) -> None:
         """Samples are at the listening rate. One thread at a time may call this, and it never waits."""
 
 
 class ChainListener:
     """Any VAD, with its inserts and fallback: a thread for each handler of each call."""
+
+    seconds_to_next_frame = 0.0  # only the handler knows its frames
 
     def __init__(self, job: Job, links: list[Link], receiver: Receiver) -> None:
         self.seconds_done = 0.0
@@ -78,6 +84,10 @@ class SharedListener:
     @property
     def seconds_done(self) -> float:
         return (self.frames_done * self._frame_size + len(self.stream.rest)) / LISTENING_RATE
+
+    @property
+    def seconds_to_next_frame(self) -> float:
+        return (self._frame_size - len(self.stream.rest)) / LISTENING_RATE
 
     def put(self, item: Samples | Command) -> None:
         self.items.extend([item] if callable(item) else self.stream.cut(item))
