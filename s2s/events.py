@@ -9,7 +9,7 @@ Replies overlap only when a Realtime client asks for a written one out of band.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from s2s.errors import RefusalCode
 from s2s.messages import Message, Role, ToolCall, Usage
@@ -43,6 +43,14 @@ class WakeChanged:
     """Only with a wake phrase. Such a call starts asleep."""
 
     awake: bool
+
+
+@dataclass(frozen=True)
+class IdleTimeout:
+    """The call has been "listening" for `Rules.idle_timeout`. It comes once for each such stretch."""
+
+    start: float  # seconds into the call's input
+    end: float
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,7 @@ class HistoryTrimmed:
 @dataclass(frozen=True)
 class ReplyStarted:
     reply_id: str
-    request_id: str | None  # as given to `Call.respond`; None when a turn asked for it
+    request_id: Any  # as given to `Call.send`; None when a turn asked for it
 
 
 @dataclass(frozen=True)
@@ -175,7 +183,7 @@ class ToolFinished:
 
 @dataclass(frozen=True)
 class ReplyTruncated:
-    """The answer to `Call.truncate`."""
+    """The answer to the `Truncate` command."""
 
     reply_id: str
     text: str
@@ -189,7 +197,7 @@ class Fault:
     code: Literal["stage_failed"] | RefusalCode
     message: str
     stage: str | None = None
-    request_id: str | None = None
+    request_id: Any = None
 
 
 @dataclass(frozen=True)
@@ -205,6 +213,7 @@ Event = (
     | CallEnded
     | ActivityChanged
     | WakeChanged
+    | IdleTimeout
     | SpeechStarted
     | PartialTranscript
     | TurnCommitted

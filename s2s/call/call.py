@@ -1,55 +1,35 @@
-"""One conversation, as a transport sees it."""
+"""One conversation, as a transport or a program sees it."""
 
-import inspect
 import logging
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import Any, Self
+from typing import Self
 
 from s2s import events
-from s2s.audio import LISTENING_RATE, Resampler, silence
-from s2s.call.arguments import (
-    check_listener,
-    check_message,
-    check_rate,
-    check_settings,
-    check_text,
-    microphone_audio,
-)
+from s2s.call import commands
+from s2s.call.arguments import check_listener, check_rate, microphone_audio
+from s2s.call.call_thread import CallThread
 from s2s.call.conductor import Conductor
-from s2s.call.conversation import WHOLE_CONVERSATION, Conversation, Scope
-from s2s.call.listener import Receiver
+from s2s.call.config import CallConfig
+from s2s.call.conversation import WHOLE_CONVERSATION, Scope
+from s2s.call.microphone import Microphone
 from s2s.call.playout import Speaker
 from s2s.call.reply import new_id
 from s2s.call.rules import Rules
 from s2s.call.stages import Stages
-from s2s.errors import Failure, Overloaded, Refused, SettingError, StageError
+from s2s.errors import Failure, Refused, SettingError, StageError
 from s2s.jobs.job import Job
-from s2s.messages import Audio, Message, Role, Settings, Speech, ToolCall
+from s2s.messages import Audio, Message, Role, Settings, ToolCall
 from s2s.privacy import logs
 
 log = logging.getLogger(__name__)
 
-MAX_BACKLOG_SECONDS = 360
-MAX_WAITING_COMMANDS = 1024
 LAST_EVENTS_SECONDS = 10  # how long closing waits for the listeners
-_TICK = 0.032
-_MOST_QUIET_FRAMES = 16  # that wait for the call's thread to wake
-_INPUT_PATIENCE = 0.4  # seconds without audio, beyond the last chunk's length, that are only jitter
-
-Task = Callable[[], None]
 
 
 class Call:
-    """Methods are thread-safe and never wait. `on_event` runs on the call's thread, and must be quick.
-
-    Commands travel in the microphone's queue, so each takes effect after the audio sent before it.
-    One that cannot be obeyed, for a bad argument too, gives a `Fault`.
-    """
+    """Methods are thread-safe and never wait. `on_event` runs on the call's thread, and must be quick."""
 
     def __init__(
         self,
@@ -67,46 +47,46 @@ class Call:
         check_rate("output_rate", output_rate)
         self.id = new_id("call")
         self.speaker = Speaker(int(output_rate))
-        self.settings = settings
-        self.rules = rules
-        self.muted = False
+        self.clock = stages.clock
         self._stages = stages
         self._on_event = on_event
         self._observers = observers
         self._greeting = greeting
-        self._inbox: SimpleQueue[Task] = SimpleQueue()
-        self._resampler = Resampler(LISTENING_RATE)
-        self._waiting: deque[Speech | Task] = deque()  # past the VAD
-        self._wake_probability = 0.0  # a frame below this can wait until the call's thread wakes anyway
-        # Each of these counters is written by one thread at a time.
-        self._seconds_received = self._seconds_detected = self._seconds_due = self._seconds_handled = 0.0
-        self._commands_given = self._commands_done = 0
-        self._input_lock = threading.Lock()
-        self._uncommitted = False
-        self._silent_from = 0.0
-        self._conversation = Conversation(stages, settings, history_chars, self._emit, self._inbox.put)
-        self._conductor = Conductor(
-            stages, self._conversation, rules, self.speaker, self._emit, self._inbox.put
-        )
+        self._send_lock = threading.RLock()
+        self._pending_changes = commands.Configure()  # those that are sent but have not run, merged
+        self._pending_count = 0
         self._job = Job(settings)
-        receiver = Receiver(
-            lambda: self.muted, self._on_detected, self._on_vad_ended, self._conductor.recovered
+        self._thread = CallThread(self._listeners)
+        self._microphone = Microphone(stages, self._job, self._thread, self._on_vad_ended)
+        self._conductor = Conductor(
+            stages, CallConfig(settings, rules), history_chars, self._thread, self._microphone, self.speaker
         )
-        self._listener = stages.listen(self._job, receiver)
-        self._thread = threading.Thread(target=self._run, name="s2s-call", daemon=True)
-        self._thread.start()
+        self._thread.start(self._run)
 
     def hear(self, audio: Audio) -> None:
         """The microphone, at any rate and in any sizes, from one thread."""
-        audio = microphone_audio(audio)
-        if self.backlog + audio.seconds > MAX_BACKLOG_SECONDS:
-            raise Overloaded(f"More than {MAX_BACKLOG_SECONDS} s of audio is waiting to be heard.")
-        self._uncommitted = True
-        self._silent_from = time.monotonic() + min(audio.seconds, 1.0) + _INPUT_PATIENCE
-        with self._input_lock:
-            samples = self._resampler.convert(audio)
-            self._seconds_received += len(samples) / LISTENING_RATE
-            self._listener.put(silence(len(samples)) if self.muted else samples)
+        self._microphone.hear(microphone_audio(audio))
+
+    def send(self, command: commands.Command, request_id: Hashable = None) -> bool:
+        """Queue a command behind the audio so far. Returns whether its arguments are valid.
+
+        A command that is invalid or cannot be obeyed gives a `Fault`. The call does not look inside
+        `request_id`: it comes back in that `Fault`, or in the `ReplyStarted` that the command causes.
+        """
+        with self._send_lock:
+            try:
+                command.check(self._stages, self.config)
+            except (Refused, SettingError) as error:
+                command = commands.Refuse(str(error))
+            if command.flushes_audio:
+                self._microphone.flush()
+            self._microphone.put_command(partial(self._run_command, command, request_id))
+            if isinstance(command, commands.Configure):
+                self._pending_changes = self._pending_changes.then(command)
+                self._pending_count += 1
+        return not isinstance(command, commands.Refuse)
+
+    # Shorthands for the commands that programs use most
 
     def add(
         self,
@@ -119,17 +99,8 @@ class Call:
         call_id: str | None = None,
         after: str | None = None,
     ) -> None:
-        """Put a message in the history: at its end, or `after` an id or "root". It starts no reply."""
-        message = Message(role, text, tool_calls, call_id)
-        add = partial(self._conversation.add, message_id or new_id("message"), message, after)
-        self._command(partial(self._conductor.edit, add), request_id, partial(check_message, message))
-
-    def retrieve(self, message_id: str, request_id: str | None = None) -> None:
-        self._command(partial(self._conversation.retrieve, message_id), request_id)
-
-    def delete(self, message_id: str, request_id: str | None = None, *, missing_ok: bool = False) -> None:
-        delete = partial(self._conversation.delete, message_id, missing_ok)
-        self._command(partial(self._conductor.edit, delete), request_id)
+        """Put a message at the end of the history. It starts no reply."""
+        self.send(commands.Add(Message(role, text, tool_calls, call_id), message_id, after), request_id)
 
     def respond(
         self,
@@ -137,70 +108,103 @@ class Call:
         settings: Settings | None = None,
         scope: Scope = WHOLE_CONVERSATION,
     ) -> None:
-        """Reply to the history as it stands. `settings` and `scope` hold for this reply alone."""
-        check = None if settings is None else partial(check_settings, settings, self._stages)
-        self._command(partial(self._conductor.respond, request_id, settings, scope), request_id, check)
+        """Reply to the history as it stands."""
+        self.send(commands.Respond(settings, scope), request_id)
+
+    def cancel(self, request_id: str | None = None, reply_id: str | None = None) -> None:
+        """Stop the reply that is in progress."""
+        self.send(commands.Cancel(reply_id), request_id)
+
+    def retrieve(self, message_id: str, request_id: str | None = None) -> None:
+        self.send(commands.Retrieve(message_id), request_id)
+
+    def delete(self, message_id: str, request_id: str | None = None, *, missing_ok: bool = False) -> None:
+        self.send(commands.Delete(message_id, missing_ok), request_id)
+
+    def push(self) -> None:
+        self.send(commands.Push())
+
+    def commit(self, request_id: str | None = None) -> None:
+        self.send(commands.Commit(), request_id)
+
+    def clear(self) -> None:
+        self.send(commands.Clear())
+
+    def truncate(self, reply_id: str, seconds: float, request_id: str | None = None) -> None:
+        self.send(commands.Truncate(reply_id, seconds), request_id)
 
     def ask(self, text: str) -> None:
         """A typed turn: it stops any reply, and is answered."""
-        self._command(partial(self._conductor.ask, text), check=partial(check_text, "text", text))
+        self.send(commands.Ask(text))
 
     def say(self, text: str) -> None:
         """Speak these words as they are, once nobody else is speaking."""
-        self._command(partial(self._conductor.say, text), check=partial(check_text, "text", text))
-
-    def interrupt(self) -> None:
-        """Stop any reply, and forget what was waiting to be said."""
-        self._command(self._conductor.interrupt)
-
-    def mute(self, muted: bool = True) -> None:
-        """Hear only silence from now on, and drop the turn in progress."""
-        self.muted = bool(muted)
-        if muted:
-            self._command(self._conductor.clear)
+        self.send(commands.Say(text))
 
     def greet(self) -> None:
         """Say the greeting, if there is one, once. Call it when media flows."""
         greeting, self._greeting = self._greeting, None
         if greeting:
-            self._command(partial(self._conductor.greet, greeting))
+            self.send(commands.Say(greeting, only_if_idle=True))
 
-    def cancel(self, request_id: str | None = None, reply_id: str | None = None) -> None:
-        self._command(partial(self._conductor.cancel, reply_id), request_id)
+    def interrupt(self) -> None:
+        """Stop any reply, and forget what was waiting to be said."""
+        self.send(commands.Interrupt())
 
-    def push(self) -> None:
-        """Begin the user's turn now, and stop any reply."""
-        self._command(self._conductor.push)
-
-    def commit(self, request_id: str | None = None) -> None:
-        """End the user's turn now. It starts a reply only in push-to-talk."""
-        self._flush()
-        self._command(self._conductor.commit, request_id)
-
-    def clear(self) -> None:
-        """Drop the user's turn."""
-        self._flush()
-        self._command(self._conductor.clear)
-
-    def truncate(self, reply_id: str, seconds: float, request_id: str | None = None) -> None:
-        """Cut a reply's history to what the client really played."""
-        self._command(partial(self._conductor.truncate, reply_id, seconds), request_id)
+    def mute(self, muted: bool = True) -> None:
+        """Hear only silence from now on, and drop the turn in progress."""
+        self.muted = bool(muted)
+        if muted:
+            self.send(commands.ClearOnMute())
 
     def configure(self, settings: Settings | None = None, rules: Rules | None = None) -> None:
-        settings, rules = self.settings if settings is None else settings, rules or self.rules
-        check = partial(check_settings, settings, self._stages)
-        if self._command(partial(self._conductor.configure, settings, rules), check=check):
-            self.settings, self.rules = settings, rules
+        """Replace the call's settings."""
+        if isinstance(settings, Settings | None):
+            self.send(commands.Configure(vars(settings) if settings else {}, vars(rules) if rules else {}))
+        else:
+            self.send(commands.Refuse(f"settings must be an s2s.Settings, not {type(settings).__name__}."))
+
+    # State
+
+    @property
+    def config(self) -> CallConfig:
+        """With every change sent so far, so that a sender reads back what it has just set."""
+        with self._send_lock:
+            config, pending = self._conductor.config, self._pending_changes
+            return config.changed(pending.settings, pending.rules) if self._pending_count else config
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @property
+    def rules(self) -> Rules:
+        return self.config.rules
+
+    @property
+    def muted(self) -> bool:
+        return self._microphone.muted
+
+    @muted.setter
+    def muted(self, muted: bool) -> None:
+        self._microphone.muted = muted
+
+    @property
+    def backlog(self) -> float:
+        """Seconds of audio that were given and are not yet dealt with."""
+        return self._microphone.backlog
 
     def settled(self) -> bool:
         """Nothing more will happen without new speech, but for the last 100 ms of audio."""
-        caught_up = self.backlog < 0.1 and self._commands_done == self._commands_given
+        caught_up = self.backlog < 0.1 and not self._microphone.waiting_commands
         return self.closed or (caught_up and self._conductor.idle)
 
     @property
     def dormant(self) -> bool:
-        """Only a wake phrase could rouse it, so a quiet room need not be sent."""
+        """Only a wake phrase could wake it, so the audio of a quiet room need not be sent."""
         return self._conductor.asleep and self._conductor.idle
+
+    # Hanging up
 
     @property
     def closed(self) -> bool:
@@ -208,12 +212,10 @@ class Call:
 
     def close(self) -> None:
         self._job.cancel()
-        self._inbox.put(lambda: None)
+        self._thread.wake()
 
     def join(self, timeout: float | None = None) -> None:
         """Wait for the last event of a closed call. From its own listener, it returns at once."""
-        if self._thread is threading.current_thread():
-            return
         self._thread.join(timeout)
 
     def __enter__(self) -> Self:
@@ -223,116 +225,49 @@ class Call:
         self.close()
         self.join(LAST_EVENTS_SECONDS)
 
-    @property
-    def backlog(self) -> float:
-        """Seconds of audio that were given and are not yet dealt with."""
-        before_vad = self._seconds_received - self._listener.seconds_done
-        return round(before_vad + max(0.0, self._seconds_due - self._seconds_handled), 6)
-
-    def _command(self, command: Task, request_id: str | None = None, check: Task | None = None) -> bool:
-        """Queue it, or else the `Fault` for what `check` raises. Returns whether it passed the check."""
-        fault = None
-        try:
-            if check:
-                check()
-        except (Refused, SettingError) as error:
-            fault = events.Fault("bad_value", str(error), request_id=request_id)
-
-        def task() -> None:
-            try:
-                if fault:
-                    self._emit(fault)
-                else:
-                    command()
-            except Refused as refusal:
-                self._emit(events.Fault(refusal.code, str(refusal), request_id=request_id))
-
-        with self._input_lock:
-            if self._commands_given - self._commands_done >= MAX_WAITING_COMMANDS:
-                raise Overloaded(f"More than {MAX_WAITING_COMMANDS} commands are waiting.")
-            self._commands_given += 1
-            self._listener.put(task)
-        return fault is None
-
-    def _flush(self) -> None:
-        """Push the last samples through the resampler and the VAD's unfinished frame."""
-        if self._uncommitted:
-            self.hear(Audio(silence(LISTENING_RATE // 25), LISTENING_RATE))
-            self._uncommitted = False
-
-    # On the VAD's thread
-
-    def _on_detected(self, item: Any) -> None:
-        self._waiting.append(item)
-        if isinstance(item, Speech):
-            self._seconds_detected += item.audio.seconds
-            # Waking a thread costs more than the VAD does, and most frames are silence that changes nothing.
-            if item.probability < self._wake_probability and len(self._waiting) < _MOST_QUIET_FRAMES:
-                return
-        self._seconds_due = self._seconds_detected
-        self._inbox.put(lambda: None)
-
     def _on_vad_ended(self, error: StageError | None) -> None:
+        """On the VAD's thread."""
         if not self.closed:
             error = error or logs.stage_failed("vad", Failure("it stopped early"))
-            fault = events.Fault("stage_failed", str(error), "vad")
-            self._inbox.put(partial(self._emit, fault))
-            self._inbox.put(self.close)
+            self._thread.post(partial(self._thread.emit, events.Fault("stage_failed", str(error), "vad")))
+            self._thread.post(self.close)
 
     # On the call's thread
 
     def _run(self) -> None:
+        thread = self._thread
         try:
-            self._emit(events.CallStarted())
-            self._conversation.prepare_llm()
+            thread.emit(events.CallStarted())
+            self._conductor.conversation.prepare_llm()
             while not self.closed:
-                self._work()
+                task = thread.wait_for_task()
+                self._catch_up()  # so that the task sees the audio up to now
+                task()
+                self._catch_up()
         except Exception:
             log.exception("The call failed")
-            self._emit(events.Fault("stage_failed", "The call failed: internal error", "call"))
+            thread.emit(events.Fault("stage_failed", "The call failed: internal error", "call"))
             self._job.cancel()
         finally:
             self._conductor.hang_up()
-            self._waiting.clear()
-            while not self._inbox.empty():
-                self._inbox.get()
-            self._emit(events.CallEnded())
-
-    def _work(self) -> None:
-        conductor = self._conductor
-        try:
-            task = self._inbox.get(timeout=_TICK if conductor.awaits_silence else None)
-        except Empty:
-            # The client has stopped sending, perhaps muted. Its turn must still end.
-            while conductor.awaits_silence and self.backlog < 0.001 and time.monotonic() > self._silent_from:
-                self._silent_from += _TICK
-                conductor.hear(Speech(Audio(silence(round(_TICK * LISTENING_RATE)), LISTENING_RATE), 0.0))
-        else:
-            self._catch_up()  # so that the task sees the present time
-            task()
-        self._catch_up()
+            thread.drop_tasks()
+            thread.emit(events.CallEnded())
 
     def _catch_up(self) -> None:
-        conductor = self._conductor
-        while True:
-            self._wake_probability = conductor.least_probability_of_note
-            if not self._waiting or conductor.stalled or self.closed:
-                return
-            item = self._waiting.popleft()
-            if isinstance(item, Speech):
-                conductor.hear(item)
-                self._seconds_handled += item.audio.seconds
-            else:
-                item()
-                self._commands_done += 1
+        while not self.closed and self._conductor.take_input():
+            pass
 
-    def _emit(self, event: events.Event) -> None:
-        observers = [partial(observer, self) for observer in self._observers]
-        listeners: list[Callable[[events.Event], object]] = [self._on_event, *observers]
-        for listener in listeners:
-            try:
-                if inspect.iscoroutine(unstarted := listener(event)):
-                    unstarted.close()
-                    log.error("A listener returned a coroutine, which nothing will run.")
-            except Exception:
-                log.exception("A listener raised on %s", type(event).__name__)
+    def _run_command(self, command: commands.Command, request_id: Hashable) -> None:
+        try:
+            command.run(self._conductor, request_id)
+        except Refused as refusal:
+            self._thread.emit(events.Fault(refusal.code, str(refusal), request_id=request_id))
+        if isinstance(command, commands.Configure):
+            with self._send_lock:
+                self._pending_count -= 1
+                if not self._pending_count:
+                    self._pending_changes = commands.Configure()
+
+    def _listeners(self) -> list[Callable[[events.Event], object]]:
+        """Made anew for each event, since a program may add an observer during a call."""
+        return [self._on_event, *(partial(observer, self) for observer in self._observers)]

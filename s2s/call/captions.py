@@ -1,7 +1,6 @@
 """The words so far, while the user is still speaking. They are only shown: nothing is decided by them."""
 
 import math
-import time
 from collections.abc import Callable
 
 from s2s.call.stages import Stages
@@ -41,7 +40,7 @@ class Captions:
         audio = recording.cut(start, now, threshold)
         # Nobody waits for a caption, so any other work may go first.
         self._utterance = utterance = Utterance(
-            self._stages, audio, settings, on_transcript, None, lambda _: None, deadline=lambda: math.inf
+            self._stages, audio, settings, on_transcript, None, lambda _: None, due_at=lambda: math.inf
         )
 
     def stop(self) -> None:
@@ -53,6 +52,6 @@ class Captions:
     def _on_transcript(self, utterance: Utterance, end: float, transcript: Transcript) -> None:
         if utterance is self._utterance:
             self._utterance = None
-            self._due = end + max(_INTERVAL, _REST * (time.monotonic() - utterance.asked))
+            self._due = end + max(_INTERVAL, _REST * (self._stages.clock.now() - utterance.asked))
             if not is_wordless(transcript.text):
                 self._show(transcript.text)

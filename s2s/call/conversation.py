@@ -1,4 +1,4 @@
-"""A call's history and settings, the tools that are at work for it, and its LLM's head start."""
+"""A call's history, the tools that are at work for it, and its LLM's head start."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ from functools import partial
 from babel import Locale
 
 from s2s import events
+from s2s.call.call_thread import CallThread
 from s2s.call.history import Entry, History
 from s2s.call.history_limits import Limits
 from s2s.call.reply import new_id
@@ -62,34 +63,26 @@ class Conversation:
     def __init__(
         self,
         stages: Stages,
-        settings: Settings,
+        settings: Callable[[], Settings],
         max_chars: int | None,
-        emit: Callable[[events.Event], None],
-        post: Callable[[Callable[[], None]], None],
+        thread: CallThread,
     ) -> None:
         self.history = History(stages.llm.count_tokens)
         self.running_tools = 0
         self._stages = stages
         self._max_chars = max_chars
-        self.settings = settings
-        self._emit = emit
-        self._post = post
+        self._settings = settings
+        self._emit = thread.emit
+        self._post = thread.post
         self._rounds = 0
         self._language: str | None = None  # that the latest reply was asked for in
         self._preparing = Job()
         self._prepare = Link("prepare", _Preparing(stages), watch=stages.watch)
+        self.size_history()
 
-    @property
-    def settings(self) -> Settings:
-        return self._settings
-
-    @settings.setter
-    def settings(self, settings: Settings) -> None:
-        self._settings = settings
-        self._size_history()
-
-    def _size_history(self) -> None:
-        llm, settings = self._stages.llm, self._settings
+    def size_history(self) -> None:
+        """The room for it depends on the instructions and the tools, so call this when they change."""
+        llm, settings = self._stages.llm, self._settings()
         self._sized_for = llm.context_tokens
         self._limits = Limits.of(llm, settings.instructions, self._tools(settings), self._max_chars)
 
@@ -145,7 +138,7 @@ class Conversation:
 
     def _trim(self, *, at_reply: bool, coming: Entry | None = None) -> bool:
         if self._sized_for != self._stages.llm.context_tokens:  # a server may tell it only in an error
-            self._size_history()
+            self.size_history()
         if trimmed := self.history.trim(self._limits, at_reply=at_reply, coming=coming):
             self._emit(trimmed)
         return trimmed is not None
@@ -210,7 +203,9 @@ class Conversation:
         self.running_tools += 1
         self._emit(events.ToolStarted(call))
         if tool := self._stages.tools.get(call.name):
-            tool.start(call.arguments, lambda *outcome: self._post(partial(finish, *outcome)))
+            tool.start(
+                call.arguments, self._stages.clock, lambda *outcome: self._post(partial(finish, *outcome))
+            )
         else:
             self._post(partial(finish, f"Error: there is no tool {call.name!r}.", True))
 
@@ -225,8 +220,9 @@ class Conversation:
         if getattr(self._stages.llm.prepare, "__func__", None) is Handler.prepare:
             return  # it has no cache to fill, so the `before_llm` inserts need not run
         self.stop_preparing()
-        self._preparing = Job(self.settings)
-        settings = replace(self.settings, language=self.settings.language or self._language)
+        settings = self._settings()
+        self._preparing = Job(settings)
+        settings = replace(settings, language=settings.language or self._language)
         prompt = self.history.prompt(replace(self.in_spoken_language(settings), tools=self._tools(settings)))
         prompt = replace(prompt, messages=(*prompt.messages, *coming))
         Chain(self._preparing, [self._prepare], [prompt], lambda _: None, lambda _: None)

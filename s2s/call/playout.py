@@ -1,7 +1,6 @@
 """A reply's audio, waiting for the speaker to pull it."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Literal
@@ -122,8 +121,10 @@ class Playout:
         """Seconds left to play; infinite while more may be written."""
         return self._buffered / self._rate if self._finished else float("inf")
 
-    def deadline(self) -> float:
-        return time.monotonic() + self._buffered / self._rate
+    @property
+    def buffered(self) -> float:
+        """Seconds that are written and have not played."""
+        return self._buffered / self._rate
 
     def take(self, count: int, ran_dry: bool | None = None) -> Samples:
         """Up to `count` samples. It never waits.

@@ -1,6 +1,5 @@
 """One reply's job, from the prompt to the playout."""
 
-import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,7 +24,7 @@ def new_id(prefix: str) -> str:
 
 @dataclass(frozen=True)
 class Cue:
-    """When, on `time.monotonic`, the user fell silent and when the STT was asked about it."""
+    """When, on the call's clock, the user fell silent and when the STT was asked about it."""
 
     silent: float
     asked: float
@@ -51,16 +50,17 @@ class Reply:
         self.failed = False
         self.too_long = False  # the question was, for the LLM
         self.unreported: StageError | None = None  # its failure, until the conductor tells of it
+        self.yes_span: tuple[int, int] | None = None  # the characters that the user said "yes" over
         self.script = Script(live=settings.live_text, silent=not settings.speak)
         self.playout = Playout(speaker.rate, self.script, self._notice, speaker.wake)
         self._stages = stages
         self._apology = apology if settings.speak else None
         self._notify = notify
         self._retracting = False  # a Retraction is on its way through the chain
-        self._moments: dict[str, float] = {"started": time.monotonic()}
+        self._moments: dict[str, float] = {"started": self._stages.clock.now()}
         self._first_output: dict[str, float] = {}
         self._cue = cue or Cue(self._moments["started"], self._moments["started"])
-        self._job = Job(settings, self.playout.deadline)
+        self._job = Job(settings, self._due_at)
 
     def start(self, source: Prompt | Text, on_recovery: Callable[[StageError], None]) -> None:
         stages = self._stages
@@ -76,7 +76,7 @@ class Reply:
         self.playout.break_off(whole=failed_stage not in ("tts", "after_tts"))
         if not self._apology:
             return self.playout.finish()
-        job = Job(replace(self.settings, live_text=False), self.playout.deadline)
+        job = Job(replace(self.settings, live_text=False), self._due_at)
         self._job.on_cancel(job.cancel)
         words = Text(self._apology, f" {self._apology}" if self.script.text else None)
         links = self._stages.apologising(self._apology, failed_stage)
@@ -109,8 +109,12 @@ class Reply:
         ms = [round((mark - self._cue.silent) * 1000) for mark in marks]
         return Delays(ms[0], ms[1] - ms[0], ms[2] - ms[1], ms[3] - ms[2], ms[4] - ms[3], total_ms=ms[4])
 
+    def _due_at(self) -> float:
+        """When the speaker will run out of audio."""
+        return self._stages.clock.now() + self.playout.buffered
+
     def _notice(self, notice: Notice) -> None:
-        self._moments.setdefault(notice, time.monotonic())
+        self._moments.setdefault(notice, self._stages.clock.now())
         self._notify(self, notice)
 
     def _retract(self) -> None:

@@ -25,6 +25,7 @@ class Rules:
     min_wait: float = 0.3  # of silence, after a sentence that is surely finished
     max_wait: float = 2.5
     max_turn: float = 30.0
+    idle_timeout: float | None = None  # with nobody speaking, before an `IdleTimeout` event
     apology: str | None = None  # said when a stage fails
     ask_again: str | None = "Sorry, I didn't catch that. Could you say it again?"  # after unreadable speech
     wake_phrases: tuple[str, ...] = ()  # with any, speech is ignored until it has one

@@ -1,15 +1,16 @@
 """Written replies that stay out of the conversation, and so can run beside it."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 
 from s2s import events
 from s2s.audio import LISTENING_RATE
+from s2s.call.call_thread import CallThread
 from s2s.call.playout import Notice, Speaker
 from s2s.call.reply import Reply, new_id
 from s2s.call.stages import Stages
-from s2s.errors import Refused, StageError
+from s2s.errors import Refused
 from s2s.messages import Prompt, Settings, ToolCall
 
 MAX_SIDE_REPLIES = 4  # at once, in one call
@@ -25,32 +26,24 @@ def client_calls(reply: Reply) -> dict[str, ToolCall]:
 class SideReplies:
     """Part of the conductor, and like it used only on the call's thread. Speech does not interrupt them."""
 
-    def __init__(
-        self,
-        stages: Stages,
-        emit: Callable[[events.Event], None],
-        post: Callable[[Callable[[], None]], None],
-        on_recovery: Callable[[StageError], None],
-    ) -> None:
+    def __init__(self, stages: Stages, thread: CallThread) -> None:
         self._stages = stages
-        self._emit = emit
-        self._post = post
-        self._on_recovery = on_recovery
+        self._thread = thread
         self._replies: dict[str, Reply] = {}
 
     def __contains__(self, reply_id: str) -> bool:
         return reply_id in self._replies
 
-    def start(self, request_id: str | None, settings: Settings, prompt: Prompt) -> None:
+    def start(self, request_id: Hashable, settings: Settings, prompt: Prompt) -> None:
         def notify(reply: Reply, notice: Notice) -> None:
-            self._post(partial(self._on_notice, reply, notice))
+            self._thread.post(partial(self._on_notice, reply, notice))
 
         if len(self._replies) >= MAX_SIDE_REPLIES:
             raise Refused("reply_active", f"{MAX_SIDE_REPLIES} out-of-band replies are in progress.")
         reply = Reply(self._stages, settings, Speaker(LISTENING_RATE), None, None, notify)
         self._replies[reply.id] = reply
-        self._emit(events.ReplyStarted(reply.id, request_id))
-        reply.start(prompt, self._on_recovery)
+        self._thread.emit(events.ReplyStarted(reply.id, request_id))
+        reply.start(prompt, self._thread.report_recovery)
         reply.playout.play()
 
     def cancel(self, reply_id: str) -> None:
@@ -64,14 +57,14 @@ class SideReplies:
         if reply.id not in self._replies:
             return
         if text := reply.playout.unshown_text():
-            self._emit(events.ReplyText(reply.id, text))
+            self._thread.emit(events.ReplyText(reply.id, text))
         if notice == "drained":
             if error := reply.unreported:
-                self._emit(events.Fault("stage_failed", str(error), error.stage))
+                self._thread.report_failure(error)
             self._end(reply, reply.outcome)
 
     def _end(self, reply: Reply, outcome: events.Outcome) -> None:
         del self._replies[reply.id]
         _, text = reply.stop()
         calls = client_calls(reply) if outcome == "completed" else {}
-        self._emit(events.ReplyEnded(reply.id, outcome, text, 0.0, None, 0, reply.usage, calls))
+        self._thread.emit(events.ReplyEnded(reply.id, outcome, text, 0.0, None, 0, reply.usage, calls))

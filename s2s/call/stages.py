@@ -12,6 +12,7 @@ from s2s.call.apology import APOLOGY, RecordedApology
 from s2s.call.listener import ChainListener, Listener, Receiver, SharedVAD
 from s2s.call.tools import ServerTool
 from s2s.handler import Handler
+from s2s.jobs.clock import SYSTEM_CLOCK, Clock
 from s2s.jobs.job import Job, Link
 from s2s.jobs.outputs import only, part_of_reply
 from s2s.jobs.replay import Resume
@@ -45,6 +46,7 @@ class Stages:
     # Both by the `id` of a handler, which need not be hashable.
     deadlines: Mapping[int, float] = field(default_factory=dict)
     fallbacks: Mapping[int, Handler[Any, Any]] = field(default_factory=dict)
+    clock: Clock = SYSTEM_CLOCK
     watch: Watch = field(default_factory=Watch)
 
     @property

@@ -4,9 +4,9 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
 
 from s2s.errors import S2SError
+from s2s.jobs.clock import Clock
 from s2s.messages import Tool
 from s2s.privacy.credentials import redact
 from s2s.privacy.logs import describe
@@ -23,29 +23,32 @@ class ServerTool:
     run: Callable[[str], str]  # from the JSON of its arguments; it may block, and many calls share it
     timeout: float = 30.0
 
-    def start(self, arguments: str, on_result: Callable[[str, bool], None]) -> None:
+    def start(self, arguments: str, clock: Clock, on_result: Callable[[str, bool], None]) -> None:
         """Run it once, on a thread of its own. `on_result(text, failed)` comes once, whatever happens."""
-        outcome: SimpleQueue[tuple[str, bool]] = SimpleQueue()
+        first = threading.Lock()  # taken by the result or the timeout, whichever comes first
+
+        def time_out() -> None:
+            if first.acquire(blocking=False):
+                log.warning("The tool %s gave no answer in %g s.", self.spec.name, self.timeout)
+                on_result(f"Error: no answer in {self.timeout:g} s. It may or may not have worked.", True)
 
         def run() -> None:
-            try:
-                outcome.put((self.run(arguments), False))
-            except S2SError as error:  # the one kind whose message is meant for the LLM
-                outcome.put((f"Error: {redact(str(error))}", True))
-            except BaseException as error:
-                log.error("The tool %s failed: %s", self.spec.name, describe(error), exc_info=True)
-                outcome.put((_FAILED, True))
+            text, failed = self._result(arguments)
+            timer.cancel()
+            if first.acquire(blocking=False):
+                on_result(self._fit(text), failed)
 
-        def wait() -> None:
-            try:
-                text, failed = outcome.get(timeout=self.timeout)
-            except Empty:
-                log.warning("The tool %s gave no answer in %g s.", self.spec.name, self.timeout)
-                text, failed = f"Error: no answer in {self.timeout:g} s. It may or may not have worked.", True
-            on_result(self._fit(text), failed)
+        timer = clock.call_at(clock.now() + self.timeout, time_out)
+        threading.Thread(target=run, name=f"s2s-tool-{self.spec.name}", daemon=True).start()
 
-        for target in (run, wait):
-            threading.Thread(target=target, name=f"s2s-tool-{self.spec.name}", daemon=True).start()
+    def _result(self, arguments: str) -> tuple[str, bool]:
+        try:
+            return self.run(arguments), False
+        except S2SError as error:  # the one kind whose message is meant for the LLM
+            return f"Error: {redact(str(error))}", True
+        except BaseException as error:
+            log.error("The tool %s failed: %s", self.spec.name, describe(error), exc_info=True)
+            return _FAILED, True
 
     def _fit(self, result: str) -> str:
         """The LLM must not take the start of a list for all of it."""

@@ -1,6 +1,5 @@
 """The microphone's recent past, and the job that makes sense of a stretch of it."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -53,11 +52,11 @@ class Utterance:
         on_transcript: Callable[[Transcript, StageError | None], None],
         on_verdict: Callable[[Finished, StageError | None], None] | None,
         on_recovery: Callable[[StageError], None],
-        deadline: Callable[[], float] = time.monotonic,
+        due_at: Callable[[], float] | None = None,
         awaited_phrases: Sequence[str] = (),
     ) -> None:
-        self.asked = time.monotonic()
-        self._job = Job(settings, deadline)
+        self.asked = stages.clock.now()
+        self._job = Job(settings, due_at or stages.clock.now)
         transcripts: list[Transcript] = []
         verdicts = [Finished(1.0)]  # a broken turn stage must not make every answer late
         evidence: Channel[Audio | Transcript] = Channel()

@@ -64,7 +64,7 @@ def test_after_a_backchannel_or_a_noise_the_reply_plays_whole_once(caller, sound
 def test_agreeing_over_the_end_of_a_question_answers_it(caller):
     user = caller(answer="Shall I book the big table?")
     user.answered()
-    until(lambda: user.call._conductor._reply.playout.remaining < 1)
+    until(lambda: user.call._conductor.replies.current.playout.remaining < 1)
     user.say("Mm-hm.")
     assert user.wait(events.TurnCommitted, 2).text == "Mm-hm."
 

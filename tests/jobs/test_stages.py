@@ -96,7 +96,7 @@ def test_an_effect_that_fails_on_the_apology_does_not_silence_it(caller, stage):
 def test_a_held_reply_that_fails_and_is_dropped_leaves_no_trace(caller):
     user = caller(rules=POLITE, llm=Flaky(RecordingLLM(), broken))
     user.say("A table for", then=1.0)
-    until(lambda: user.call._conductor._state.ready)  # with its apology
+    until(lambda: user.call._conductor.state.ready)  # with its apology
     assert not user.call.speaker.read(2400).any()
     user.say("two.", then=2.0)
     assert heard(user)[0].text == ANSWER

@@ -49,7 +49,7 @@ def answer_to(words):
 def turns_after(words):
     def scene(user):
         def prepared():  # audio comes faster than real time here, and would outrun the stages
-            state = user.call._conductor._state
+            state = user.call._conductor.state
             return state.ready and (state.turn is None or state.turn.finished is not None)
 
         user.say(words, then=0.2)

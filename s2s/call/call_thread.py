@@ -1,0 +1,93 @@
+"""The one thread that owns a call's state: the tasks that reach it, its timers, and the events it emits."""
+
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from queue import SimpleQueue
+
+from s2s import events
+from s2s.errors import StageError
+from s2s.jobs.clock import Clock, Timer
+
+log = logging.getLogger(__name__)
+
+Task = Callable[[], object]
+
+
+class CallThread:
+    def __init__(self, listeners: Callable[[], Sequence[Callable[[events.Event], object]]]) -> None:
+        self._listeners = listeners
+        self._tasks: SimpleQueue[Task] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    # From any thread
+
+    def start(self, run: Task) -> None:
+        self._thread = threading.Thread(target=run, name="s2s-call", daemon=True)
+        self._thread.start()
+
+    def join(self, timeout: float | None) -> None:
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(timeout)
+
+    def post(self, task: Task) -> None:
+        self._tasks.put(task)
+
+    def wake(self) -> None:
+        self.post(lambda: None)
+
+    def report_recovery(self, error: StageError) -> None:
+        self.post(partial(self.emit, events.Recovered(str(error), error.stage)))
+
+    # On the call's thread
+
+    def wait_for_task(self) -> Task:
+        return self._tasks.get()
+
+    def drop_tasks(self) -> None:
+        while not self._tasks.empty():
+            self._tasks.get()
+
+    def emit(self, event: events.Event) -> None:
+        for listener in self._listeners():
+            try:
+                if inspect.iscoroutine(coroutine := listener(event)):
+                    coroutine.close()
+                    log.error("A listener returned a coroutine, which nothing will run.")
+            except Exception:
+                log.exception("A listener raised on %s", type(event).__name__)
+
+    def report_failure(self, error: StageError) -> None:
+        self.emit(events.Fault("stage_failed", str(error), error.stage))
+
+
+class CallTimer:
+    """A timer that is set, and fires, on the call's thread. So once it is cancelled, it never fires."""
+
+    def __init__(self, clock: Clock, thread: CallThread) -> None:
+        self._clock = clock
+        self._thread = thread
+        self._timer: Timer | None = None
+        self._generation = 0  # tells a cancelled timer from the present one
+
+    @property
+    def pending(self) -> bool:
+        return self._timer is not None
+
+    def set(self, when: float, callback: Task) -> None:
+        self.cancel()
+        fire = partial(self._fire, self._generation, callback)
+        self._timer = self._clock.call_at(when, partial(self._thread.post, fire))
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+            self._generation += 1
+
+    def _fire(self, generation: int, callback: Task) -> None:
+        if generation == self._generation:
+            self._timer = None
+            callback()

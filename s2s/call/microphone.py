@@ -1,0 +1,136 @@
+"""A call's input, from the transport through the VAD to the call's thread.
+
+Commands travel in the same queue as the audio, so each takes effect after the audio sent before it.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from s2s.audio import LISTENING_RATE, Resampler, silence
+from s2s.call.call_thread import CallThread
+from s2s.call.listener import Receiver
+from s2s.call.stages import Stages
+from s2s.errors import Overloaded, StageError
+from s2s.jobs.job import Job
+from s2s.messages import Audio, Speech
+
+MAX_BACKLOG_SECONDS = 360
+MAX_WAITING_COMMANDS = 1024
+_JITTER_SECONDS = 0.4  # audio may be this late before the client counts as having stopped
+_FILLER_SECONDS = 0.032  # the length of each silent frame that stands in for missing audio
+
+
+class Batching(NamedTuple):
+    """Frames with a speech probability from `low` up to `high` need not wake the call's thread.
+
+    Waking a thread costs more than the VAD does, and most frames change nothing.
+    """
+
+    low: float = 0.0
+    high: float = 0.0
+    seconds: float = 0.0  # of such frames may wait
+
+
+class Microphone:
+    def __init__(
+        self,
+        stages: Stages,
+        job: Job,
+        thread: CallThread,
+        on_vad_ended: Callable[[StageError | None], None],
+    ) -> None:
+        self.muted = False
+        self.batching = Batching()  # set by the conductor
+        self._clock = stages.clock
+        self._thread = thread
+        self._resampler = Resampler(LISTENING_RATE)
+        self._input_lock = threading.Lock()
+        self._unflushed = False
+        self._overdue_at = 0.0  # when the client counts as having stopped sending
+        self._waiting: deque[tuple[Speech, float] | Callable[[], None]] = deque()  # past the VAD
+        # Each of these counters is written by one thread at a time.
+        self._seconds_received = self._seconds_detected = self._seconds_due = self._seconds_handled = 0.0
+        self._commands_received = self._commands_done = 0
+        receiver = Receiver(lambda: self.muted, self._on_detected, on_vad_ended, thread.report_recovery)
+        self._listener = stages.listen(job, receiver)
+
+    # From the transport
+
+    def hear(self, audio: Audio) -> None:
+        if self.backlog + audio.seconds > MAX_BACKLOG_SECONDS:
+            raise Overloaded(f"More than {MAX_BACKLOG_SECONDS} s of audio is waiting to be heard.")
+        self._unflushed = True
+        self._overdue_at = self._clock.now() + min(audio.seconds, 1.0) + _JITTER_SECONDS
+        with self._input_lock:
+            samples = self._resampler.convert(audio)
+            self._seconds_received += len(samples) / LISTENING_RATE
+            self._listener.put(silence(len(samples)) if self.muted else samples)
+
+    def flush(self) -> None:
+        """Push the last samples through the resampler and the VAD's unfinished frame."""
+        if self._unflushed:
+            self.hear(Audio(silence(LISTENING_RATE // 25), LISTENING_RATE))
+            self._unflushed = False
+
+    def put_command(self, command: Callable[[], None]) -> None:
+        with self._input_lock:
+            if self.waiting_commands >= MAX_WAITING_COMMANDS:
+                raise Overloaded(f"More than {MAX_WAITING_COMMANDS} commands are waiting.")
+            self._commands_received += 1
+            self._listener.put(command)
+
+    @property
+    def backlog(self) -> float:
+        """Seconds of audio that are not yet dealt with, apart from a batch that is still filling."""
+        before_vad = self._seconds_received - self._listener.seconds_done
+        return round(before_vad + max(0.0, self._seconds_due - self._seconds_handled), 6)
+
+    @property
+    def waiting_commands(self) -> int:
+        return self._commands_received - self._commands_done
+
+    # On the VAD's thread
+
+    def _on_detected(self, item: Speech | Callable[[], None]) -> None:
+        if isinstance(item, Speech):
+            self._waiting.append((item, self._clock.now()))
+            self._seconds_detected += item.audio.seconds
+            low, high, seconds = self.batching
+            if low <= item.probability < high and self._seconds_detected - self._seconds_handled < seconds:
+                return
+        else:
+            self._waiting.append(item)
+        self._seconds_due = self._seconds_detected
+        self._thread.wake()
+
+    # On the call's thread
+
+    def deliver_next(self, hear: Callable[[Speech, float], None]) -> bool:
+        """Run the next command, or give `hear` the next frame and its arrival time. False if none waits."""
+        if not self._waiting:
+            return False
+        item = self._waiting.popleft()
+        if isinstance(item, tuple):
+            hear(*item)
+            self._seconds_handled += item[0].audio.seconds
+        else:
+            item()
+            self._commands_done += 1
+        return True
+
+    def filler(self) -> Speech | None:
+        """A frame of silence in place of one that is overdue, if any is."""
+        if self.backlog >= 0.001 or self._clock.now() < self._overdue_at:
+            return None
+        self._overdue_at += _FILLER_SECONDS
+        return Speech(Audio(silence(round(_FILLER_SECONDS * LISTENING_RATE)), LISTENING_RATE), 0.0)
+
+    @property
+    def next_filler_at(self) -> float:
+        """The earliest time at which `filler` is worth asking."""
+        return max(self._overdue_at, self._clock.now() + _FILLER_SECONDS)
+
+    def drop_waiting(self) -> None:
+        self._waiting.clear()
