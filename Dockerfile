@@ -1,4 +1,4 @@
-# See docs/deployment.md. For an NVIDIA card: --build-arg EXTRAS=torch
+# See docs/guides/deploying.md. For an NVIDIA card: --build-arg EXTRAS=torch
 FROM python:3.12-slim
 ARG EXTRAS=""
 

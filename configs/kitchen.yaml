@@ -1,4 +1,4 @@
-# Always on: silent until addressed, and joined to an MQTT broker on this machine. See docs/home.md.
+# Always on: silent until addressed, and joined to an MQTT broker on this machine. See docs/guides/home-assistant.md.
 conversation:
   wake_phrase: hey Jarvis
 mqtt:

@@ -164,7 +164,8 @@ def test_realtime_events():
 
 
 def test_routes():
-    routes = set(re.findall(r'@(?:app|router)\.\w+\("(/[^"]*)"', source("pipelines")))
+    routes = set(re.findall(r'"(/[\w/{}-]*)"', source("pipelines/s2s_pipelines/server")))
+    routes -= {"/page/", "/v1/realtime/calls/{call_id}"}  # a prefix, and a Location header
     text = page("server") + page("realtime") + page("speech-api")
     assert routes == set(re.findall(r"`(?:GET |POST )?(/[\w/{}-]*)`", text))
 

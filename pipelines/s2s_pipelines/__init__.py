@@ -1,4 +1,4 @@
-"""Where the parts of s2s are wired together. What is exported here is public: see docs/python-api.md."""
+"""Wires the parts of s2s together. What is exported here is public: see docs/reference/python-api.md."""
 
 from typing import TYPE_CHECKING, Any
 

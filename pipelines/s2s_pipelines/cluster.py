@@ -1,4 +1,4 @@
-"""Replicas of the server on Ray Serve. Only `app` is public: see docs/deployment.md."""
+"""Replicas of the server on Ray Serve. Only `app` is public: see docs/guides/deploying.md."""
 
 import asyncio
 import gc

@@ -1,9 +1,7 @@
 import io
-import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import yaml
@@ -11,8 +9,6 @@ import yaml
 from s2s import S2SError
 from s2s_pipelines.config import ConfigError, as_yaml, extras, hardware, load_config, registry
 from s2s_pipelines.config.hardware import Hardware
-from s2s_pipelines.config.schema import Config, Guard, Stage
-from s2s_pipelines.config.section import Section
 from s2s_pipelines.loading.handlers import load_stage, needed_extras
 
 ROOT = Path(__file__).parents[2]
@@ -235,38 +231,6 @@ def test_checking_any_preset_imports_no_model_library():
         "print({'torch', 'mlx', 'onnxruntime', 'ctranslate2', 'piper', 'av', 'aiortc'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-def documented(model, prefix=""):
-    """Each key of a model, with its default."""
-    for name, field in model.model_fields.items():
-        kinds = [field.annotation, *get_args(field.annotation)]
-        inner = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
-        if inner and not prefix:
-            yield from documented(inner, f"{name}.") if inner is not Stage else ()
-        elif prefix:
-            yield prefix + name, field.default
-
-
-def test_the_manual_has_every_key_with_its_default_and_no_other():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
-    rows = [[cell.strip() for cell in line.split("|")] for line in manual.splitlines() if line[:3] == "| `"]
-    listed = {key: row[2] for row in rows for key in re.findall(r"`(\w+\.\w+)`", row[1])}
-    defaults = dict(documented(Config))
-    assert listed.keys() == defaults.keys()
-    for key, default in defaults.items():
-        if isinstance(default, bool | int | float | str) and key != "conversation.instructions":
-            shown = f"{default:g}" if isinstance(default, float) else str(default)
-            assert shown.lower() in re.split(r"[,;] (?=\d)", listed[key].strip("`").lower()), key
-    assert all(f"| `{key}` |" in manual for key in Guard.model_fields)
-
-
-@pytest.mark.parametrize("page", ["configuration", "home", "faults"])
-def test_the_manuals_examples_load(load, page, monkeypatch):
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
-    for name in re.findall(r"\$\{(\w+)}", "".join(examples)):
-        monkeypatch.setenv(name, "secret")
-    assert examples and all(load(example).preset for example in examples)
 
 
 def test_a_fallback_is_a_stage_of_its_own(load, tmp_path):

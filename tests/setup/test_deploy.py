@@ -49,7 +49,7 @@ def test_the_health_check_follows_https_and_the_port_and_uses_no_proxy(tmp_path)
     assert not healthy()
 
 
-@pytest.mark.parametrize("page", ["deployment.md", "server.md"])
+@pytest.mark.parametrize("page", ["guides/deploying.md", "guides/browser-calls.md"])
 def test_the_recipes_make_a_random_key_and_use_loopback_or_https(need, page):
     need(shutil.which("openssl"), "openssl")
     recipes = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))

@@ -1,4 +1,4 @@
-"""Qwen3 and Llama models in the engine, which batches every call's reply. docs/engine.md explains it."""
+"""Qwen3 and Llama models in the engine, batched across calls. See docs/reference/engine.md."""
 
 import time
 from collections.abc import Generator, Mapping, Sequence

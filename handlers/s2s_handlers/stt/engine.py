@@ -1,4 +1,4 @@
-"""Whisper in the engine, which decodes every call's speech together. docs/engine.md explains it."""
+"""Whisper in the engine, which decodes every call's speech together. docs/reference/engine.md explains it."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence

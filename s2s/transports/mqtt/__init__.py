@@ -1,1 +1,1 @@
-"""An assistant's calls on an MQTT broker. docs/home.md lists the topics."""
+"""An assistant's calls on an MQTT broker. docs/reference/mqtt.md lists the topics."""

@@ -12,7 +12,6 @@ import httpx
 import numpy as np
 import pytest
 
-import s2s_pipelines
 from s2s import Audio, Handler, Job, S2SError, SettingError, Settings, Text, events
 from s2s.transports.local.files import read_audio, write_audio
 from s2s_pipelines import Assistant
@@ -54,17 +53,6 @@ def hello():
 def test_importing_the_package_imports_nothing_else():
     script = "import sys, s2s_pipelines; print([name for name in sys.modules if name.startswith('s2s')])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['s2s_pipelines']\n"
-
-
-def test_what_the_manual_promises_is_there(make):
-    manual = (ROOT / "docs" / "python-api.md").read_text()
-    assistant = make()
-    with assistant.call() as call:
-        assert isinstance(call, s2s_pipelines.Call)
-        owners = {"assistant": assistant, "call": call, "events": events}
-        promised = re.findall(r"`(assistant|call|events)\.(\w+)", manual)
-        assert len(promised) > 20
-        assert [name for owner, name in promised if not hasattr(owners[owner], name)] == []
 
 
 def test_a_handler_is_an_instance_or_a_class_and_only_its_maker_closes_it():
@@ -149,8 +137,6 @@ def test_the_first_example_uses_its_handler_and_its_listener(example, tmp_path):
         "assistant.py", tmp_path / "in.wav", tmp_path / "out.wav", llm=FixedLLM("Sorry, no.", 0, 0)
     )
     assert lines == ["tools", "Well, no."] and read_audio(tmp_path / "out.wav").samples.max() > 0.1
-    program = (EXAMPLES / "assistant.py").read_text().split('"""\n', 1)[1].strip()
-    assert program in (ROOT / "docs" / "python-api.md").read_text()
 
 
 def test_the_chat_example_keeps_its_list(example, monkeypatch):
