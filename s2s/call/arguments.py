@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from s2s.audio.arrays import join
 from s2s.call.stages import Stages
 from s2s.errors import Refused, S2SError, SettingError
 from s2s.messages import Audio, Message, Role, Settings, Tool, ToolCall
@@ -76,7 +77,7 @@ def microphone_audio(audio: Audio) -> Audio:
     if samples.ndim != 1 and samples.shape[1:] != (1,):
         raise S2SError(f"Audio.samples must be mono, and not of shape {samples.shape}.")
     if samples.dtype.kind == "f":
-        samples = samples.astype(np.float32)
+        samples = join([samples.ravel()])
     elif samples.dtype.kind == "i" and samples.dtype.itemsize in (2, 4):
         samples = samples.astype(np.float32) / np.float32(2 ** (8 * samples.dtype.itemsize - 1))
     else:

@@ -194,6 +194,11 @@ class Call:
         """Seconds of audio that were given and are not yet dealt with."""
         return self._microphone.backlog
 
+    @property
+    def seconds_to_next_frame(self) -> float:
+        """The audio that the VAD still needs for a frame. A transport may gather this much before `hear`."""
+        return self._microphone.seconds_to_next_frame
+
     def settled(self) -> bool:
         """Nothing more will happen without new speech, but for the last 100 ms of audio."""
         caught_up = self.backlog < 0.1 and not self._microphone.waiting_commands

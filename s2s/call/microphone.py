@@ -88,6 +88,10 @@ class Microphone:
         return round(before_vad + max(0.0, self._seconds_due - self._seconds_handled), 6)
 
     @property
+    def seconds_to_next_frame(self) -> float:
+        return self._listener.seconds_to_next_frame
+
+    @property
     def waiting_commands(self) -> int:
         return self._commands_received - self._commands_done
 

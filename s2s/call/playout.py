@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from s2s.audio import Resampler, silence
+from s2s.audio.arrays import join
 from s2s.call.script import Script
 from s2s.messages import Audio, Samples, Text
 
@@ -183,7 +184,7 @@ class Playout:
                 self._chunks.appendleft(chunk[count:])
             parts.append(chunk[:count])
             count -= len(parts[-1])
-        return np.concatenate(parts)
+        return join(parts)
 
     def _apply_fade(self, samples: Samples) -> Samples:
         if self._playing and self._level == self._fade:
@@ -217,7 +218,7 @@ class Speaker:
         """
         source = self._source
         samples = source[1].take(count, late or None) if source else silence(0)
-        return samples if len(samples) == count else np.concatenate([samples, silence(count - len(samples))])
+        return samples if len(samples) == count else join([samples, silence(count - len(samples))])
 
     def take(self, count: int, reply_id: str, ran_dry: bool | None = None) -> Samples:
         """Up to `count` samples of that reply alone. See `Playout.take`."""
