@@ -2,7 +2,7 @@
 
 from s2s import events
 from s2s.errors import CutShort, Failure, Overloaded, S2SError, SettingError, TooLong
-from s2s.handler import Handler
+from s2s.handler import Handler, SpeaksWithoutWaiting
 from s2s.jobs.job import Job
 from s2s.messages import (
     Audio,
@@ -33,6 +33,7 @@ __all__ = [
     "S2SError",
     "SettingError",
     "Settings",
+    "SpeaksWithoutWaiting",
     "Speech",
     "Text",
     "TooLong",

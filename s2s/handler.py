@@ -1,18 +1,14 @@
-"""The one class that a stage implements."""
-
-from __future__ import annotations
+"""The one class that a stage implements, and a faster way to serve speech that a TTS may add."""
 
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from s2s.errors import S2SError
-from s2s.messages import Settings
-
-if TYPE_CHECKING:
-    from s2s.jobs.job import Job
+from s2s.jobs.job import Job
+from s2s.messages import Audio, Settings
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -117,3 +113,18 @@ class Handler(ABC, Generic[In, Out]):
     def extras(cls, options: Mapping[str, Any]) -> Sequence[str]:
         """The extras of s2s (`torch`, `mlx`, `webrtcvad`) that these options need on this machine."""
         return ()
+
+
+@runtime_checkable
+class SpeaksWithoutWaiting(Protocol):
+    """For a TTS that only waits for an engine or a server. The speech API then needs no thread for it.
+
+    That matters under load: threads that take turns at the interpreter lock delay every stream.
+    """
+
+    def speak_without_waiting(self, text: str, job: Job) -> AsyncIterable[Audio] | None:
+        """Start to speak, or return None if the text holds nothing to say.
+
+        It is called and iterated on the server's event loop, so neither may block. The iteration must end
+        when the job is cancelled, which every job is in the end. Raise `Overloaded` if there is no room.
+        """

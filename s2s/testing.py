@@ -15,8 +15,10 @@ import numpy as np
 from s2s.call.apology import APOLOGY, recording
 from s2s.errors import StageError
 from s2s.handler import Handler
-from s2s.jobs.job import Chain, Job, Link
+from s2s.jobs.chain import Chain, Link
+from s2s.jobs.job import Job
 from s2s.jobs.outputs import only, part_of_reply
+from s2s.jobs.step import Run
 from s2s.messages import Audio, Finished, Message, Prompt, Settings, Speech, Text, ToolCall, Transcript, Usage
 
 __all__ = ["check_handler"]
@@ -117,7 +119,8 @@ class _Trial(Handler[Any, Any]):
         self._error: StageError | None = None
         self._paused, self._resumed, self._ended = threading.Event(), threading.Event(), threading.Event()
         self._job = Job(settings)
-        Chain(self._job, [Link(stage, self, check=_YIELDS[stage])], self._feed(), self._receive, self._end)
+        link = Link(stage, Run(self.process, _YIELDS[stage]))
+        Chain(self._job, [link], self._feed(), self._receive, self._end)
 
     def process(self, items: Iterator[Any], job: Job) -> Iterator[Any]:
         self._given.append(weakref.ref(job))

@@ -8,6 +8,7 @@ from typing import Any
 from s2s.errors import Failure
 from s2s.handler import Handler
 from s2s.jobs.job import Job
+from s2s.jobs.step import close
 from s2s.messages import Prompt, Text, ToolCall, Usage
 from s2s.text import ReasoningFilter
 
@@ -56,7 +57,7 @@ def _outputs(llm: Handler[Prompt, Any], prompt: Prompt, job: Job) -> Generator[A
     try:
         yield from (part for part in outputs if prompt.tools or not isinstance(part, ToolCall))
     finally:
-        getattr(outputs, "close", lambda: None)()
+        close(outputs)
 
 
 class _Words:

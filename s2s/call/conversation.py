@@ -16,7 +16,8 @@ from s2s.call.reply import new_id
 from s2s.call.stages import Stages
 from s2s.errors import Refused
 from s2s.handler import Handler
-from s2s.jobs.job import Chain, Job, Link
+from s2s.jobs.chain import Chain
+from s2s.jobs.job import Job
 from s2s.messages import Message, Prompt, Settings, Tool, ToolCall
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class Conversation:
         self._rounds = 0
         self._language: str | None = None  # that the latest reply was asked for in
         self._preparing = Job()
-        self._prepare = Link("prepare", _Preparing(stages), watch=stages.watch)
+        self._prepare = stages.preparing(_Preparing(stages))
         self.size_history()
 
     def size_history(self) -> None:

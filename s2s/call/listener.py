@@ -12,7 +12,9 @@ from typing import Any, Protocol
 from s2s.audio import LISTENING_RATE, silence
 from s2s.audio.vad import FrameStream, FrameVAD
 from s2s.errors import StageError
-from s2s.jobs.job import Chain, Channel, Job, Link
+from s2s.jobs.chain import Chain, Link
+from s2s.jobs.channel import Channel
+from s2s.jobs.job import Job
 from s2s.messages import Audio, Samples, Speech
 from s2s.privacy import logs
 

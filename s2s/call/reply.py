@@ -11,7 +11,8 @@ from s2s.call.script import Script
 from s2s.call.stages import Stages
 from s2s.errors import StageError, TooLong
 from s2s.events import Delays, Outcome
-from s2s.jobs.job import Chain, Job, Link
+from s2s.jobs.chain import Chain, Link
+from s2s.jobs.job import Job
 from s2s.messages import Prompt, Settings, Text, ToolCall, Usage
 from s2s.text import Retraction
 

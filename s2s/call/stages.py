@@ -1,5 +1,6 @@
 """The handlers that all calls share, and the chain that each kind of job runs."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -12,23 +13,29 @@ from s2s.call.apology import APOLOGY, RecordedApology
 from s2s.call.listener import ChainListener, Listener, Receiver, SharedVAD
 from s2s.call.tools import ServerTool
 from s2s.handler import Handler
+from s2s.jobs.chain import Link
 from s2s.jobs.clock import SYSTEM_CLOCK, Clock
-from s2s.jobs.job import Job, Link
+from s2s.jobs.fallbacks import Candidate, WithFallbacks
+from s2s.jobs.job import Job
 from s2s.jobs.outputs import only, part_of_reply
-from s2s.jobs.replay import Resume
-from s2s.jobs.watch import Watch
+from s2s.jobs.step import Process, Run, Step
+from s2s.jobs.timeouts import Watchdog, WithTimeout
 from s2s.messages import Audio, Finished, Prompt, Settings, Speech, Text, Transcript
 from s2s.text import AnswerClauses, Clauses, Speakable
 from s2s.text.wake import addressed
 
-LOCAL_DEADLINE = 30.0
-QUICK_DEADLINE = 3.5  # for a server or a VAD; an apology then sounds within 5 s of the user's last word
-_CEILING = 30.0  # seconds for which an LLM may reason before a word, or four deadlines if that is more
-_USUAL_TURN = 15.0  # seconds; for a longer one, an STT's deadline grows in proportion
-_APOLOGY_DEADLINE = 0.6  # for the TTS to begin it, since a lost network silences every remote stage
+AnyHandler = Handler[Any, Any]
+Check = Callable[[Any], None]
+
+LOCAL_TIMEOUT = 30.0
+QUICK_TIMEOUT = 3.5  # for a server or a VAD; an apology then sounds within 5 s of the user's last word
+AVOID_FAILED_SECONDS = 30.0  # after a handler fails, its fallback goes first for this long
+_MAX_REASONING_SECONDS = 30.0  # before an LLM's first word, or four times its timeout if that is more
+_USUAL_TURN_SECONDS = 15.0  # for a longer turn, an STT's timeout grows in proportion
+_APOLOGY_TIMEOUT = 0.6  # short, because a lost network silences a remote TTS too
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stages:
     vad: Handler[Audio, Speech]
     turn: Handler[Any, Finished]
@@ -44,10 +51,13 @@ class Stages:
     tools: Mapping[str, ServerTool] = field(default_factory=dict)
     pronounce: Mapping[str, str] = field(default_factory=dict)  # written words, and how to say them
     # Both by the `id` of a handler, which need not be hashable.
-    deadlines: Mapping[int, float] = field(default_factory=dict)
-    fallbacks: Mapping[int, Handler[Any, Any]] = field(default_factory=dict)
+    timeouts: Mapping[int, float] = field(default_factory=dict)  # from the config key `deadline`
+    fallbacks: Mapping[int, AnyHandler] = field(default_factory=dict)
     clock: Clock = SYSTEM_CLOCK
-    watch: Watch = field(default_factory=Watch)
+
+    def __post_init__(self) -> None:
+        self.watchdog = Watchdog(self.clock)
+        self._failed_at: dict[tuple[str, int], float] = {}  # by stage and the `id` of a handler
 
     @property
     def ready(self) -> bool:
@@ -57,9 +67,9 @@ class Stages:
     def reachable(self) -> bool:
         return self._each_stage_has(lambda handler: handler.reachable)
 
-    def _each_stage_has(self, fit: Callable[[Handler[Any, Any]], bool]) -> bool:
+    def _each_stage_has(self, quality: Callable[[AnyHandler], bool]) -> bool:
         stages = (self.vad, self.turn, self.stt, self.llm, self.tts)
-        return all(fit(each) or fit(self.fallbacks.get(id(each), each)) for each in stages)
+        return all(quality(each) or quality(self.fallbacks.get(id(each), each)) for each in stages)
 
     def check(self, settings: Settings) -> None:
         for handler in (self.stt, self.llm, self.tts):
@@ -80,89 +90,128 @@ class Stages:
         return None if self.before_vad or id(vad) in self.fallbacks else SharedVAD(vad)
 
     def _listening(self) -> list[Link]:
-        """A call cannot go on without these, so each has further tries."""
-        links = self._links("before_vad", self.before_vad, Audio, only(Audio), "anywhere")
-        links += self._links("vad", [self.vad], Audio, only(Speech), "anywhere")
-        return [replace(link, spares=(*link.spares, link, link)) for link in links]
+        """A call cannot go on without these, so each is restarted when it fails."""
+
+        def restarting(stage: str, handler: AnyHandler, check: Check) -> Link:
+            candidates = self._candidates(stage, handler, lambda each: self._timed(stage, each, check))
+            first = candidates[0]
+            return Link(stage, WithFallbacks([*candidates, first, first], "anywhere"), _is(Audio))
+
+        inserts = [restarting("before_vad", handler, only(Audio)) for handler in self.before_vad]
+        return [*inserts, restarting("vad", self.vad, only(Speech))]
 
     def transcribing(self, seconds: float, awaited_phrases: Sequence[str] = ()) -> list[Link]:
         """`awaited_phrases` are the wake phrases of a call that is asleep."""
 
-        def stretched(link: Link) -> Link:
-            deadline = link.deadline * max(1, seconds / _USUAL_TURN)
-            return replace(link, deadline=deadline, spares=list(map(stretched, link.spares)))
+        def transcribe(stt: AnyHandler) -> Step:
+            step = self._timed("stt", stt, only(Transcript))
+            return replace(step, seconds=step.seconds * max(1, seconds / _USUAL_TURN_SECONDS))
 
-        (stt,) = self._links("stt", [self.stt], Audio, only(Transcript))
-        links = [stretched(stt), *self._links("after_stt", self.after_stt, Transcript, only(Transcript))]
+        def filter_by_phrase(stt: AnyHandler) -> Step:
+            return self._timed("stt", stt, only(Audio), partial(_only_addressed, awaited_phrases, stt))
+
+        links = [Link("stt", self._with_fallback("stt", self.stt, transcribe), _is(Audio))]
         if self.wake_stt and awaited_phrases:
-            (gate,) = self._links("stt", [self.wake_stt], Audio, only(Audio))
-            links.insert(0, replace(gate, process=partial(_only_addressed, awaited_phrases)))
-        return links
+            links.insert(0, Link("stt", self._with_fallback("stt", self.wake_stt, filter_by_phrase)))
+        return links + self._links("after_stt", self.after_stt, Transcript, only(Transcript))
 
     def judging(self) -> list[Link]:
         return self._links("turn", [self.turn], object, only(Finished))
 
     def thinking(self) -> list[Link]:
-        def checked(link: Link) -> Link:
-            ceiling = max(_CEILING, 4 * link.deadline)
-            return replace(link, process=answer, ceiling=ceiling, spares=list(map(checked, link.spares)))
+        def think(llm: AnyHandler) -> Step:
+            step = self._timed("llm", llm, part_of_reply, partial(answer, llm))
+            return replace(step, max_seconds=max(_MAX_REASONING_SECONDS, 4 * step.seconds))
 
-        (llm,) = self._links("llm", [self.llm], Prompt, part_of_reply)
-        return [*self._links("before_llm", self.before_llm, Prompt, only(Prompt)), checked(llm)]
+        inserts = self._links("before_llm", self.before_llm, Prompt, only(Prompt))
+        return [*inserts, Link("llm", self._with_fallback("llm", self.llm, think), _is(Prompt))]
+
+    def preparing(self, handler: AnyHandler) -> Link:
+        """Nobody waits for this work, so it has no timeout. It is watched in case it gets stuck."""
+        return Link("prepare", WithTimeout(Run(handler.process), self.watchdog, handler))
 
     def writing(self, on_retraction: Callable[[], object]) -> list[Link]:
         links = self._links("after_llm", self.after_llm, Text, part_of_reply)
-        return [Link("clauses", AnswerClauses(on_retraction), _is_text), *links]
+        return [Link("clauses", Run(AnswerClauses(on_retraction).process), _is(Text)), *links]
 
     def quoting(self) -> list[Link]:
         """In place of `writing`, for words that are to be said as they are."""
-        return [Link("clauses", Clauses(), _is_text)]
+        return [Link("clauses", Run(Clauses().process), _is(Text))]
 
     def speaking(self, speed: float = 1.0, *, from_llm: bool = False) -> list[Link]:
-        (tts,) = self._links("tts", [self.tts], Text, part_of_reply, "clause")
         speakable = Speakable(self.pronounce, voice_languages=self.tts.languages, from_llm=from_llm)
+        voices = self._candidates("tts", self.tts, lambda tts: self._timed("tts", tts, part_of_reply))
         return [
-            Link("speakable", speakable, _is_text),
-            replace(tts, takes=lambda item: _is_text(item) and bool(item.text)),
+            Link("speakable", Run(speakable.process), _is(Text)),
+            Link("tts", WithFallbacks(voices, "clause"), _has_words),
             *self._links("after_tts", self.after_tts, Audio, part_of_reply),
             *self._links("tempo", [Tempo()] if speed != 1 else [], Audio, part_of_reply),
         ]
 
     def apologising(self, text: str, failed_stage: str) -> list[Link]:
         """In the call's own voice if that works, and else from a recording."""
-        _, tts, *after = self.speaking()
-        recorded = Link("apology", RecordedApology())
-        if failed_stage in ("tts", "after_tts"):
-            return [recorded, *after] if failed_stage == "tts" else [recorded]
-        # The recording is only as good as the TTS when their words are the same.
-        deadline = min(tts.deadline, _APOLOGY_DEADLINE) if text.strip() == APOLOGY else tts.deadline
-        own_voice = replace(tts, stage="apology", deadline=deadline, spares=[recorded])
-        return [own_voice if tts.handler.ready else recorded, *after]
+        recording = Run(RecordedApology().process)
+        if failed_stage == "after_tts":
+            return [Link("apology", recording)]
+        effects = self._links("after_tts", self.after_tts, Audio, part_of_reply)
+        tts = self._in_order("tts", self.tts)[0]
+        if failed_stage == "tts" or not tts.ready:
+            return [Link("apology", recording), *effects]
+        speak = self._timed("tts", tts, part_of_reply)
+        if text.strip() == APOLOGY:  # the recording has the same words, so it is not worth a long wait
+            speak = replace(speak, seconds=min(speak.seconds, _APOLOGY_TIMEOUT))
+        voices = [Candidate(speak, partial(_settings_for, tts, self.tts)), Candidate(recording)]
+        return [Link("apology", WithFallbacks(voices, "clause"), _has_words), *effects]
 
-    def _links(
-        self,
-        stage: str,
-        handlers: Sequence[Handler[Any, Any]],
-        kind: type,
-        check: Callable[[Any], None],
-        resume: Resume = "start",
-    ) -> list[Link]:
-        def link(handler: Handler[Any, Any]) -> Link:
-            usual = QUICK_DEADLINE if handler.remote or stage == "vad" else LOCAL_DEADLINE
-            deadline = self.deadlines.get(id(handler), usual)
-            return Link(
-                stage, handler, lambda item: isinstance(item, kind), check, self.watch, deadline, (), resume
+    def _links(self, stage: str, handlers: Sequence[AnyHandler], takes: type, check: Check) -> list[Link]:
+        def build(handler: AnyHandler) -> Step:
+            return self._timed(stage, handler, check)
+
+        return [Link(stage, self._with_fallback(stage, handler, build), _is(takes)) for handler in handlers]
+
+    def _timed(
+        self, stage: str, handler: AnyHandler, check: Check, process: Process | None = None
+    ) -> WithTimeout:
+        default = QUICK_TIMEOUT if handler.remote or stage == "vad" else LOCAL_TIMEOUT
+        seconds = self.timeouts.get(id(handler), default)
+        return WithTimeout(Run(process or handler.process, check), self.watchdog, handler, seconds)
+
+    def _with_fallback(self, stage: str, handler: AnyHandler, build: Callable[[AnyHandler], Step]) -> Step:
+        if id(handler) not in self.fallbacks:
+            return build(handler)
+        return WithFallbacks(self._candidates(stage, handler, build))
+
+    def _candidates(
+        self, stage: str, handler: AnyHandler, build: Callable[[AnyHandler], Step]
+    ) -> list[Candidate]:
+        return [
+            Candidate(
+                build(each), partial(_settings_for, each, handler), partial(self._note_failure, stage, each)
             )
+            for each in self._in_order(stage, handler)
+        ]
 
-        def with_fallback(first: Link) -> Link:
-            if (fallback := self.fallbacks.get(id(first.handler))) is None:
-                return first
-            second = replace(link(fallback), stand_in=True)
-            if self.watch.doubts(first) and not self.watch.doubts(second):
-                first, second = second, first
-            return replace(first, spares=[second])
+    def _in_order(self, stage: str, handler: AnyHandler) -> list[AnyHandler]:
+        """The handler and its fallback, if it has one. The fallback goes first if only it is healthy."""
+        if (fallback := self.fallbacks.get(id(handler))) is None:
+            return [handler]
+        swap = not self._is_healthy(stage, handler) and self._is_healthy(stage, fallback)
+        return [fallback, handler] if swap else [handler, fallback]
 
-        return [with_fallback(link(handler)) for handler in handlers]
+    def _note_failure(self, stage: str, handler: AnyHandler) -> None:
+        self._failed_at[stage, id(handler)] = self.clock.now()
+
+    def _is_healthy(self, stage: str, handler: AnyHandler) -> bool:
+        failed_at = self._failed_at.get((stage, id(handler)), -math.inf)
+        return self.clock.now() - failed_at >= AVOID_FAILED_SECONDS and handler.ready
+
+
+def _settings_for(handler: AnyHandler, primary: AnyHandler, settings: Settings) -> Settings:
+    """The call's settings were chosen for the primary handler, so a fallback gets only those that fit it."""
+    if handler is primary:
+        return settings
+    voice = settings.voice if settings.voice in handler.voices else None
+    return replace(settings, voice=voice, style=None, tts_options={})
 
 
 def _only_addressed(
@@ -175,5 +224,9 @@ def _only_addressed(
             yield audio
 
 
-def _is_text(item: Any) -> bool:
-    return isinstance(item, Text)
+def _is(kind: type) -> Callable[[Any], bool]:
+    return lambda item: isinstance(item, kind)
+
+
+def _has_words(item: Any) -> bool:
+    return isinstance(item, Text) and bool(item.text)

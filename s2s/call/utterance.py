@@ -7,7 +7,9 @@ from s2s.audio import LISTENING_RATE
 from s2s.audio.level import levelled
 from s2s.call.stages import Stages
 from s2s.errors import StageError
-from s2s.jobs.job import Chain, Channel, Job
+from s2s.jobs.chain import Chain
+from s2s.jobs.channel import Channel
+from s2s.jobs.job import Job
 from s2s.messages import Audio, Finished, Samples, Settings, Speech, Transcript
 
 

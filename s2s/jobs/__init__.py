@@ -1,1 +1,1 @@
-"""Runs handlers as chains of threads, with timeouts and fallbacks."""
+"""Runs handlers as chains of threads. Read `chain` and `step` first; timeouts and fallbacks wrap a step."""

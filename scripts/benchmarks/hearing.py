@@ -70,7 +70,7 @@ def listen(vad, stt, samples):
     """The words of the turns that a call makes of the samples, and how many replies it begins."""
     microphone, seen = Microphone(stt), []
     stages = Stages(vad, TextTurn(), microphone, FixedLLM(delay_ms=0, token_ms=0), FixedTTS(delay_ms=0))
-    stages = replace(stages, deadlines={id(vad): 3600, id(microphone): 3600})  # a busy machine is no fault
+    stages = replace(stages, timeouts={id(vad): 3600, id(microphone): 3600})  # a busy machine is no fault
     samples = from_pcm16(to_pcm16(np.pad(samples, (RATE // 2, 3 * RATE))))
     with Call(stages, seen.append, output_rate=RATE, settings=Settings(), rules=Rules()) as call:
         microphone.play(call, samples)

@@ -73,9 +73,9 @@ def test_an_llm_that_calls_tools_for_ever_fails_after_five_rounds(caller):
     ids=["blank lines", "blank lines after a word", "reasoning", "keep_alive"],
 )
 def test_a_stream_that_never_gets_to_a_word_times_out(caller, monkeypatch, start, endless):
-    monkeypatch.setattr(stages, "_CEILING", 0.1)
+    monkeypatch.setattr(stages, "_MAX_REASONING_SECONDS", 0.1)
     llm = Reciting(itertools.chain(start, itertools.repeat(endless)), pause=0.001)
-    user = caller(llm=llm, deadlines={id(llm): 0.05})
+    user = caller(llm=llm, timeouts={id(llm): 0.05})
     assert ended(user).outcome == "failed" and "timed out" in user.wait(events.Fault).message
 
 

@@ -11,7 +11,6 @@ import pytest
 from s2s import Audio, Finished, Handler, Speech, Text, ToolCall, Transcript, events
 from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
-from s2s.jobs import watch
 from s2s_handlers.turn.text import TextTurn
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.call.rig import ANSWER, Caller, LevelSTT, RecordingLLM, until
@@ -61,11 +60,11 @@ def converse(seed, replies, tally, jam):
     inner |= {"tts": FixedTTS(delay_ms=0), **dict.fromkeys(INSERTS, Copy())}
     stages = {name: Chaos(name, handler, seed, tally, jam) for name, handler in inner.items()}
     spares = {name: Chaos(name, inner[name], -seed, tally, jam) for name in inner if seed % 2}
-    everything, deadlines = [*stages.values(), *spares.values()], {}
-    deadlines |= {id(handler): 0.3 for handler in everything}
+    everything, timeouts = [*stages.values(), *spares.values()], {}
+    timeouts |= {id(handler): 0.3 for handler in everything}
     user = Caller(
         rules=Rules(apology=APOLOGY),
-        deadlines=deadlines,
+        timeouts=timeouts,
         fallbacks={id(stages[name]): spare for name, spare in spares.items()},
         **{name: [stage] if name in INSERTS else stage for name, stage in stages.items()},
     )
@@ -96,7 +95,7 @@ def converse(seed, replies, tally, jam):
             settle()
         for handler in everything:
             handler.on = False
-        deadlines.clear()
+        timeouts.clear()
         hear(quiet(0.1))
         settle()
         before = len(user.all(events.ReplyEnded))
@@ -134,7 +133,7 @@ def check(seen):
     ("calls", "replies"), [(2, 12), pytest.param(10, 50, marks=pytest.mark.slow)], ids=["24", "500"]
 )
 def test_every_reply_ends_exactly_once_and_no_call_is_stuck(calls, replies, monkeypatch):
-    monkeypatch.setattr(watch, "REST", 0.5)
+    monkeypatch.setattr("s2s.call.stages.AVOID_FAILED_SECONDS", 0.5)
     before, tally, jam = set(threading.enumerate()), [], threading.Event()
     try:
         with ThreadPoolExecutor(5) as pool:

@@ -4,16 +4,14 @@ from queue import SimpleQueue
 
 import pytest
 
-from s2s import Handler, Job, S2SError, Worker
-from s2s.jobs.job import Chain, Channel, Link
+from s2s import Job, S2SError, Worker
+from s2s.jobs.chain import Chain, Link
+from s2s.jobs.channel import Channel
+from s2s.jobs.step import Run
 
 
-class Does(Handler):
-    def __init__(self, process):
-        self._process = process
-
-    def process(self, items, job):
-        return self._process(items)
+def does(process):
+    return Run(lambda items, job: process(items))
 
 
 def start(job, links, items, sink):
@@ -29,12 +27,12 @@ def endless(cleaned):
         finally:
             cleaned.set()
 
-    return Link("source", Does(count))
+    return Link("source", does(count))
 
 
 def test_what_a_handler_does_not_take_passes_it_in_order():
     shout = Link(
-        "shout", Does(lambda items: (item.upper() for item in items)), lambda item: isinstance(item, str)
+        "shout", does(lambda items: (item.upper() for item in items)), lambda item: isinstance(item, str)
     )
     out = []
     assert start(Job(), [shout, shout], ["a", 1, "b", 2], out.append)() is None
@@ -45,7 +43,7 @@ def test_a_cancel_frees_a_producer_that_waits_on_a_full_queue():
     job, cleaned = Job(), threading.Event()
     out = Channel(1)
     job.on_cancel(out.close)
-    end = start(job, [endless(cleaned), Link("copy", Does(iter))], [], out.put)
+    end = start(job, [endless(cleaned), Link("copy", does(iter))], [], out.put)
     assert next(out) == 0
     job.cancel()
     assert end() is None
@@ -58,7 +56,7 @@ def test_a_failure_stops_what_is_before_it_and_lets_the_rest_finish():
         raise S2SError("no more")
 
     cleaned, out = threading.Event(), []
-    links = [endless(cleaned), Link("middle", Does(two_then_fail)), Link("copy", Does(iter))]
+    links = [endless(cleaned), Link("middle", does(two_then_fail)), Link("copy", does(iter))]
     assert str(start(Job(), links, [], out.append)()) == "middle failed: internal error"
     assert out == [0, 1]
     assert cleaned.wait(30)

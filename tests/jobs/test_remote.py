@@ -63,22 +63,22 @@ def served(kind, on_gpu=10):
             server.shutdown()
 
 
-def test_the_default_deadlines_leave_time_to_apologise_within_five_seconds():
+def test_the_default_timeouts_leave_time_to_apologise_within_five_seconds():
     with served("hung") as (assistant, _):
         (link,) = assistant._stages.thinking()
         (apology,) = assistant._stages.apologising(assistant.rules.apology, "llm")
-    assert link.deadline + apology.deadline < 4.2  # which leaves 0.8 s for the stages before
+    assert link.step.seconds + apology.step.candidates[0].step.seconds < 4.2  # 0.8 s for the stages before
 
 
-@pytest.mark.parametrize(("on_gpu", "deadline"), [(0, 30), (7, 30), (10, 3.5)])
-def test_ollama_gets_a_local_models_deadline_unless_its_model_is_on_a_gpu(on_gpu, deadline, monkeypatch):
+@pytest.mark.parametrize(("on_gpu", "timeout"), [(0, 30), (7, 30), (10, 3.5)])
+def test_ollama_gets_a_local_models_timeout_unless_its_model_is_on_a_gpu(on_gpu, timeout, monkeypatch):
     monkeypatch.setattr("s2s_handlers.llm._ollama._TRUSTED", 0)
     with served("ollama", on_gpu) as (assistant, loaded):
-        assert assistant._stages.thinking()[0].deadline == 30  # it is not known yet
+        assert assistant._stages.thinking()[0].step.seconds == 30  # it is not known yet
         loaded.set()
         until(lambda: assistant.ready)
         assert list(assistant.chat("Hello")) == ["Here."]
-        assert assistant._stages.thinking()[0].deadline == deadline
+        assert assistant._stages.thinking()[0].step.seconds == timeout
 
 
 def test_ollamas_context_sizes_the_history_and_a_question_that_it_would_cut_is_refused(monkeypatch):
@@ -95,7 +95,7 @@ def test_ollamas_context_sizes_the_history_and_a_question_that_it_would_cut_is_r
 def test_a_silent_server_is_given_up_on_and_the_next_turn_works(monkeypatch):
     with served("hung") as (assistant, loaded):
         with monkeypatch.context() as patch, pytest.raises(S2SError, match="llm failed: it timed out"):
-            patch.setattr(stages, "QUICK_DEADLINE", 0.1)
+            patch.setattr(stages, "QUICK_TIMEOUT", 0.1)
             list(assistant.chat("Hello"))
         loaded.set()
         assert list(assistant.chat("Hello")) == ["Here."]
@@ -104,7 +104,7 @@ def test_a_silent_server_is_given_up_on_and_the_next_turn_works(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ollama", "llama.cpp", "thinker"])
 def test_one_that_is_known_to_be_at_work_is_waited_for(kind, monkeypatch):
-    monkeypatch.setattr(stages, "QUICK_DEADLINE", 1.5)
+    monkeypatch.setattr(stages, "QUICK_TIMEOUT", 1.5)
     with served(kind) as (assistant, loaded):
         readiness = []
         threading.Timer(2.5, lambda: (readiness.append(assistant.ready), loaded.set())).start()

@@ -10,7 +10,6 @@ from s2s import Audio, Handler, S2SError, Settings, Speech, Text, Transcript, ev
 from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
 from s2s.call.stages import Stages
-from s2s.jobs import watch
 from s2s_pipelines import Assistant
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.call.rig import ANSWER, LevelSTT, RecordingLLM, until
@@ -50,15 +49,15 @@ def heard(user):
 @pytest.mark.parametrize("stage", HEALTHY)
 def test_a_fault_gives_an_event_and_an_apology_and_the_next_turn_works(caller, jam, stage, kind):
     fault = {"raises": broken, "exits": sys.exit, "hangs": jam.wait, "babbles": lambda: Text(None)}[kind]
-    handler, deadlines = Flaky(HEALTHY[stage](), fault), {}
-    deadlines[id(handler)] = 0.1 if kind == "hangs" else 30
-    user = caller(rules=POLITE, deadlines=deadlines, **{stage: handler})
+    handler, timeouts = Flaky(HEALTHY[stage](), fault), {}
+    timeouts[id(handler)] = 0.1 if kind == "hangs" else 30
+    user = caller(rules=POLITE, timeouts=timeouts, **{stage: handler})
     user.say("Hello there.", then=1)
     ended, peak = heard(user)
     assert (ended.outcome, ended.text, peak > 0.1) == ("failed", APOLOGY, True)
     assert [fault.stage for fault in user.all(events.Fault)] == [stage]
     assert user.events.index(user.wait(events.Fault)) < user.events.index(user.wait(events.ReplyText))
-    deadlines.clear()
+    timeouts.clear()
     user.say("Hello there.")
     assert user.wait(events.ReplyEnded, 2, playing=True).text == ANSWER
 
@@ -119,7 +118,7 @@ def test_waiting_for_a_neighbour_or_thinking_aloud_is_no_hang(caller):
             yield Text("A long answer. " * 40)
 
     llm, tts = Ponderer(), FixedTTS(delay_ms=0)
-    user = caller(llm=llm, tts=tts, deadlines={id(llm): 1, id(tts): 1})
+    user = caller(llm=llm, tts=tts, timeouts={id(llm): 1, id(tts): 1})
     user.call.ask("Hello")
     user.wait(events.ReplyStarted)
     user.play(0.1)
@@ -129,19 +128,19 @@ def test_waiting_for_a_neighbour_or_thinking_aloud_is_no_hang(caller):
 
 def test_an_stt_and_its_fallback_get_longer_for_a_long_turn():
     stt = LevelSTT()
-    stages = Stages(None, None, stt, None, None, deadlines={id(stt): 4}, fallbacks={id(stt): LevelSTT()})
+    stages = Stages(None, None, stt, None, None, timeouts={id(stt): 4}, fallbacks={id(stt): LevelSTT()})
     (brief,), (long,) = stages.transcribing(3), stages.transcribing(150)
-    assert (brief.deadline, long.deadline, long.spares[0].deadline) == (4, 40, 300)
+    assert [each.step.seconds for each in (brief.step.candidates[0], *long.step.candidates)] == [4, 40, 300]
 
 
 def test_a_handler_that_is_loading_gets_longer_but_not_for_ever(caller, jam, monkeypatch):
     llm = Flaky(RecordingLLM(), jam.wait)
     llm.ready = False
-    user = caller(llm=llm, deadlines={id(llm): 0.01})
+    user = caller(llm=llm, timeouts={id(llm): 0.01})
     user.call.ask("Hello")
     user.call._job.sleep(0.4)
     assert not user.all(events.Fault)
-    monkeypatch.setattr("s2s.jobs.job.LOADING", 0.4)
+    monkeypatch.setattr("s2s.jobs.timeouts.LOADING_TIMEOUT", 0.4)
     assert "timed out" in user.wait(events.Fault).message
 
 
@@ -149,8 +148,8 @@ def test_a_handler_that_is_loading_gets_longer_but_not_for_ever(caller, jam, mon
 @pytest.mark.parametrize(("stage", "at"), [("stt", 0), ("llm", 0), *(("tts", at) for at in range(4))])
 def test_a_fallback_takes_over_with_nothing_lost_or_said_twice(caller, jam, stage, at, kind):
     first, second = Flaky(HEALTHY[stage](), broken if kind == "raises" else jam.wait, at), HEALTHY[stage]()
-    deadlines = {id(first): 0.3} if kind == "hangs" else {}
-    user = caller(rules=POLITE, deadlines=deadlines, fallbacks={id(first): second}, **{stage: first})
+    timeouts = {id(first): 0.3} if kind == "hangs" else {}
+    user = caller(rules=POLITE, timeouts=timeouts, fallbacks={id(first): second}, **{stage: first})
     user.say("Hello there.")
     ended, _ = heard(user)
     assert (ended.outcome, ended.text) == ("completed", ANSWER)
@@ -170,7 +169,7 @@ def test_a_handler_that_failed_rests_and_is_then_tried_again(caller, monkeypatch
     user = caller(llm=first, fallbacks={id(first): second})
     user.call.configure(Settings(voice="the first's own", speak=False))
     for turn, rest in enumerate([3600, 3600, 0], 1):
-        monkeypatch.setattr(watch, "REST", rest)
+        monkeypatch.setattr("s2s.call.stages.AVOID_FAILED_SECONDS", rest)
         user.call.ask("Hello")
         user.wait(events.ReplyEnded, turn)
     assert [event.text for event in user.all(events.ReplyEnded)] == ["Second.", "Second.", "First."]
@@ -181,7 +180,7 @@ def test_a_handler_that_failed_rests_and_is_then_tried_again(caller, monkeypatch
 def test_a_vad_that_fails_is_started_again(caller, jam, kind):
     fault = {"raises": broken, "hangs": jam.wait, "babbles": lambda: Speech(quiet(0.032), np.nan)}[kind]
     vad = Flaky(LevelVAD(), fault, at=40, times=4)
-    user = caller(vad=vad, deadlines={id(vad): 0.2} if kind == "hangs" else {})
+    user = caller(vad=vad, timeouts={id(vad): 0.2} if kind == "hangs" else {})
     for _ in range(200):
         user.call.hear(quiet(0.032))
     user.wait(events.Recovered, 4)
@@ -195,8 +194,8 @@ def test_stuck_jobs_are_counted_until_they_return_and_do_not_pile_up(jam, monkey
             jam.wait()
             yield Transcript("")
 
-    monkeypatch.setattr(watch, "STUCK_AFTER", 0)
-    monkeypatch.setattr(watch, "MOST_STUCK", 2)
+    monkeypatch.setattr("s2s.jobs.timeouts.STUCK_AFTER_SECONDS", 0)
+    monkeypatch.setattr("s2s.jobs.timeouts.MAX_STUCK_JOBS", 2)
     config = fake_config()
     llm = config.llm.model_copy(update={"instance": Deadlocked(), "deadline": 0.01})
     with Assistant(config.model_copy(update={"llm": llm})) as assistant:

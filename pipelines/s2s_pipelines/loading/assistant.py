@@ -78,7 +78,7 @@ class BaseAssistant:
         self._unfinished: WeakSet[Call] = WeakSet()  # a call's thread holds it until its last event
         self._lock = threading.Lock()  # so that no call starts unseen by `close`
         self._closed = False
-        self._deadlines: dict[int, float] = {}
+        self._timeouts: dict[int, float] = {}
         self._fallbacks: dict[int, Handler[Any, Any]] = {}
         self._closing = ExitStack()
         self._closing.enter_context(logs.allow_words(config.server.log_transcripts))
@@ -104,7 +104,7 @@ class BaseAssistant:
                 **loaded,
                 tools=self.tools,
                 pronounce=config.pronounce,
-                deadlines=self._deadlines,
+                timeouts=self._timeouts,
                 fallbacks=self._fallbacks,
             )
             self.tts = self._stages.tts
@@ -132,7 +132,7 @@ class BaseAssistant:
     @property
     def stuck(self) -> int:
         """How many cancelled jobs are still inside their handlers. Each should count as a call."""
-        return len(self._stages.watch.stuck)
+        return len(self._stages.watchdog.stuck)
 
     def stage_limits(self) -> dict[str, int]:
         """How many calls each stage can serve, for those that know. It may take a second or two."""
@@ -213,7 +213,7 @@ class BaseAssistant:
             handler = load_handler(self.config, name, stage)
             self._closing.callback(handler.close)
         if stage.deadline:
-            self._deadlines[id(handler)] = stage.deadline
+            self._timeouts[id(handler)] = stage.deadline
         if fallback is not None:
             self._fallbacks[id(handler)] = fallback
         return handler

@@ -12,7 +12,9 @@ from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from s2s.errors import Overloaded, S2SError, SettingError, StageError
-from s2s.jobs.job import Channel, Link
+from s2s.jobs.chain import Link
+from s2s.jobs.channel import Channel
+from s2s.jobs.step import Run
 from s2s.messages import Text
 from s2s.text import Clauses, Speakable, spoken_language
 from s2s.transports.speech.encoding import RATE
@@ -159,7 +161,7 @@ class _Session:
         settings = start.settings(tts, live_text=tts.takes_live_text)
         self._synthesis = Synthesis(tts, settings)
         speakable = Speakable(self._service.pronounce, spoken_language(tts.languages, settings.language))
-        self._before = [Link("clauses", Clauses()), Link("speakable", speakable)]
+        self._before = [Link("clauses", Run(Clauses().process)), Link("speakable", Run(speakable.process))]
         await self._send({"type": "request.configured"})
 
     async def _input(self, event: _End) -> None:

@@ -16,8 +16,11 @@ import numpy as np
 from s2s.audio import Resampler, silence
 from s2s.errors import S2SError, StageError
 from s2s.handler import Handler
-from s2s.jobs.job import Chain, Channel, Job, Link
+from s2s.jobs.chain import Chain, Link
+from s2s.jobs.channel import Channel
+from s2s.jobs.job import Job
 from s2s.jobs.outputs import part_of_reply
+from s2s.jobs.step import Run
 from s2s.messages import Audio, Samples, Settings, Text
 from s2s.text import Sentence, read_document, speakable, spoken_language
 from s2s.transports.local.devices import RATES, find_device, portaudio
@@ -70,7 +73,7 @@ class Reader:
         """The chain that a call's reply has, from `after_llm` on."""
 
         def link(stage: str, handler: Handler[Any, Any], kind: type) -> Link:
-            return Link(stage, handler, lambda item: isinstance(item, kind), part_of_reply)
+            return Link(stage, Run(handler.process, part_of_reply), lambda item: isinstance(item, kind))
 
         rewriting = [link("after_llm", handler, Text) for handler in self.after_llm]
         return [

@@ -8,9 +8,10 @@ from typing import Any
 
 from s2s.audio import silence
 from s2s.errors import Failure, Overloaded, StageError
-from s2s.handler import Handler
-from s2s.jobs.job import Chain, Job, Link
-from s2s.jobs.speaking import SpeaksWithoutWaiting
+from s2s.handler import Handler, SpeaksWithoutWaiting
+from s2s.jobs.chain import Chain, Link
+from s2s.jobs.job import Job
+from s2s.jobs.step import Run, close
 from s2s.messages import Audio, Settings, Text
 from s2s.privacy.logs import stage_failed
 from s2s.text import Sentence
@@ -32,7 +33,7 @@ class _Listener:
             self._dry_at = max(self._dry_at, time.monotonic()) + encoded.seconds
         return encoded.data
 
-    def deadline(self) -> float:
+    def due_at(self) -> float:
         return self._dry_at or time.monotonic()
 
 
@@ -44,7 +45,7 @@ class Synthesis:
     ) -> None:
         self._tts, self._format, self._speed = tts, format, speed
         self._listener = _Listener()
-        self._job = Job(settings, self._listener.deadline)
+        self._job = Job(settings, self._listener.due_at)
         self._loop = asyncio.get_running_loop()
         self.ended = self._loop.create_future()  # when the handler has returned; a cancel only asks it to
         self._output: asyncio.Queue[bytes | StageError | None] = asyncio.Queue()
@@ -110,7 +111,7 @@ class Synthesis:
         return None
 
     def _start_thread(self, tts: Handler[Any, Any], items: Iterable[Any], before: Sequence[Link]) -> None:
-        last = Link("tts", _Encoding(tts, self._format, self._speed), _has_words)
+        last = Link("tts", Run(_Encoding(tts, self._format, self._speed).process), _has_words)
         Chain(self._job, [*before, last], items, self._deliver, partial(self._soon, self._end))
 
     def _deliver(self, item: Any) -> None:
@@ -174,7 +175,7 @@ class _Encoding(Handler[Any, Encoded]):
                 if isinstance(output, Audio):
                     yield encoder.encode(output)
         finally:
-            getattr(outputs, "close", lambda: None)()
+            close(outputs)
         yield encoder.finish()
 
 

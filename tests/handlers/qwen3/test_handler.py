@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, CutShort, Job, Overloaded, S2SError, SettingError, Settings, Text
-from s2s.jobs.job import Channel
+from s2s.jobs.channel import Channel
 from s2s_handlers._engine import EngineError
 from s2s_handlers._engine.models.qwen3_tts.network.config import Sampling
 from s2s_handlers._shared import nvidia
@@ -106,7 +106,7 @@ def test_a_job_that_has_begun_waits_for_a_row(start, script):
 
 def test_the_listeners_deadline_reaches_the_engine(start, script):
     tts, script.endless = start(max_frames=500), True
-    joined(tts.process(iter([Text("Hi.")]), Job(deadline=lambda: 1e9)))
+    joined(tts.process(iter([Text("Hi.")]), Job(due_at=lambda: 1e9)))
     assert script.rows[-1].origin == pytest.approx(1e9, abs=40)
 
 
