@@ -24,8 +24,8 @@ from s2s_pipelines.server.metrics import Metrics
 from tests.pipelines.tools.rig import stages
 
 ROOT = Path(__file__).resolve().parents[1]
-# These only answer the commands of a Realtime client, and are not public.
-INTERNAL_EVENTS = {"MessageRetrieved", "MessageDeleted", "ReplyTruncated"}
+# Only a Realtime client can cause these, and they are not public.
+INTERNAL_EVENTS = {"IdleTimeout", "MessageRetrieved", "MessageDeleted", "ReplyTruncated"}
 
 
 def page(name, heading=None):
