@@ -14,9 +14,9 @@ from unittest.mock import patch
 
 import numpy as np
 
+from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
 from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_CODES, FRAME_SAMPLES, read_config
-from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 from s2s_handlers.tts.qwen3 import backends
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 

@@ -33,14 +33,14 @@ def add(
 
     from s2s.transports.local.files import read_audio
     from s2s_handlers._shared.hub import configure, fetch
-    from s2s_handlers.tts.qwen3 import backends, handler, voices
+    from s2s_handlers.tts.qwen3 import backends, cloning, handler
     from s2s_pipelines.config.extras import require
 
     library, options = _library(config), _options(config)
     if library.path(name).exists() and not replace:
         raise S2SError(f"There is a voice {name!r} already. Choose another name, or add --replace.")
     audio = read_audio(recording)
-    voices.check_recording(audio, text)
+    cloning.check_recording(audio, text)
     require("torch")
     configure(config.models.cache_dir, config.models.local_files_only)
     if model is None:
@@ -48,7 +48,7 @@ def add(
         model = options.get("model") or handler.default_model(backend)
         if not Path(model).expanduser().is_dir() and (size := re.search(r"Qwen3-TTS-12Hz-\d\.\dB", model)):
             model = f"Qwen/{size[0]}-Base"
-    path = library.save(name, voices.clone(fetch(model, handler.FILES), audio, text))
+    path = library.save(name, cloning.clone(fetch(model, handler.FILES), audio, text))
     settings = ["tts.type=qwen3", f"tts.model={model}", f"tts.voice={path.stem}"]
     settings += [f"tts.voices_dir={library.folder}"] if options.get("voices_dir") else []
     flags = " ".join(f"--set {shlex.quote(setting)}" for setting in settings)

@@ -10,13 +10,13 @@ from triton.backends.compiler import GPUTarget
 from s2s_handlers._engine.cuda import kernels, paged, paged_kernels
 from s2s_handlers._engine.cuda.ops import Card, Memory
 from s2s_handlers._engine.cuda.stack import Folder
+from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.fast.backend import FastBackend
 from s2s_handlers._engine.models.qwen3_tts.fast.codec import FastCodec
 from s2s_handlers._engine.models.qwen3_tts.fast.talker import FastTalker
 from s2s_handlers._engine.models.qwen3_tts.network.codec import Codec
 from s2s_handlers._engine.models.qwen3_tts.network.config import CODEC_FOLDER, read_config
 from s2s_handlers._engine.models.qwen3_tts.network.talker import Talker
-from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 from s2s_pipelines.bench.random_qwen3 import _json_files
 
 SHARED_MEMORY = 99 * 1024

@@ -13,11 +13,11 @@ from s2s_handlers._engine.messages import Cancel, Submit
 from s2s_handlers._engine.models.llm import messages as llm
 from s2s_handlers._engine.models.llm.runner import LLMRunner
 from s2s_handlers._engine.models.qwen3_tts import messages as tts
+from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.network.config import FRAME_SECONDS, Ids
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Prompt
 from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
 from s2s_handlers._engine.models.qwen3_tts.runner import SpeechRunner
-from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 from s2s_handlers._engine.models.whisper import messages as whisper
 from s2s_handlers._engine.models.whisper.runner import WhisperRunner
 from s2s_handlers.llm.engine import CLAUSE_SECONDS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.network.config import read_config
-from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits
 
 FRAME = 1920
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from s2s import Job, S2SError, Text
-from s2s_handlers.tts.qwen3.voices import VoiceLibrary, clone
+from s2s_handlers.tts.qwen3.cloning import clone
+from s2s_handlers.tts.qwen3.voices import VoiceLibrary
 from tests.handlers.qwen3.speaking import SENTENCE, altered, joined, opened, recording, sounds_the_same, speak
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,8 @@ import pytest
 
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import TextTokenizer
 from s2s_handlers._engine.models.qwen3_tts.plain import PlainBackend
-from s2s_handlers.tts.qwen3.voices import VoiceLibrary, clone
+from s2s_handlers.tts.qwen3.cloning import clone
+from s2s_handlers.tts.qwen3.voices import VoiceLibrary
 from tests.handlers.qwen3 import reference
 from tests.handlers.qwen3.speaking import SENTENCE, altered, opened, recording, speak
 

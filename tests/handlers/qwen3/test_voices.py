@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 from s2s import Audio, S2SError, SettingError, Settings
 from s2s.transports.local.files import write_audio
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Voice
-from s2s_handlers.tts.qwen3.voices import VoiceLibrary, check_recording
+from s2s_handlers.tts.qwen3.cloning import check_recording
+from s2s_handlers.tts.qwen3.voices import VoiceLibrary
 from s2s_pipelines.cli.voices import app
 from tests.handlers.qwen3.speaking import opened, recording, sounds_the_same, speak
 

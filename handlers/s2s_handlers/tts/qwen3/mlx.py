@@ -4,16 +4,14 @@ The prompt, the sampling rules and the schedule stay ours, so a voice behaves as
 """
 
 import copy
-import json
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from mlx import nn
 
+from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.messages import Samples, Setup
 from s2s_handlers._engine.models.qwen3_tts.network.config import (
     CODEBOOK_SIZE,
@@ -24,10 +22,10 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import (
     read_config,
 )
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Codes
-from s2s_handlers._engine.models.qwen3_tts.scheduler import Limits, Row, Shares
+from s2s_handlers._engine.models.qwen3_tts.sequence import Row, Shares
 from s2s_handlers._shared.mlx import mlx_worker
 
-DEFAULT_QUANTIZATION = "6bit"
+from .mlx_load import load_decoder, load_talker
 
 
 def open_backend(setup: Setup, quantization: str | None) -> tuple["MLXBackend", str, bool]:
@@ -53,8 +51,8 @@ class MLXBackend:
             min(profile.max_streams, 8), profile.batch_rows, min(profile.batch_frames, 8), 512
         )
         self._on_thread = mlx_worker().call
-        self._talker, self.quantization = self._on_thread(_load_talker, setup.folder, quantization)
-        self._decoder = self._on_thread(_load_decoder, setup.folder / CODEC_FOLDER)
+        self._talker, self.quantization = self._on_thread(load_talker, setup.folder, quantization)
+        self._decoder = self._on_thread(load_decoder, setup.folder / CODEC_FOLDER)
         self._slots: dict[int, Slot] = {}
         self._primed = lru_cache(8)(self._prime)
 
@@ -142,44 +140,3 @@ def _draw(logits: Any, temperature: float, top_k: int, top_p: float, uniform: fl
 def _decode(decoder: Any, frames: Any) -> Samples:
     samples = decoder.streaming_step(mx.array(frames).T[None])
     return np.array(samples.astype(mx.float32)).reshape(-1, FRAME_SAMPLES)
-
-
-def _weights(folder: Path) -> dict[str, Any]:
-    return {name: it for file in folder.glob("*.safetensors") for name, it in mx.load(str(file)).items()}
-
-
-def _load_talker(folder: Path, quantization: str | None) -> tuple[Any, str]:
-    """mlx-audio's own loader is not strict, and only prints a warning when a part fails to load."""
-    from mlx_audio.tts.models.qwen3_tts import Model, ModelConfig
-    from mlx_audio.utils import apply_quantization
-
-    config, weights = json.loads((folder / "config.json").read_bytes()), _weights(folder)
-    stored = (config.get("quantization") or config.get("quantization_config") or {}).get("bits")
-    if stored and quantization not in (None, f"{stored}bit"):
-        raise ValueError(f"{folder} holds {stored}bit weights, so quantization cannot be {quantization}")
-    model = Model(ModelConfig.from_dict(config))
-    apply_quantization(model, config, weights, model.model_quant_predicate)
-    talker = model.talker.load_weights(list(model.talker.sanitize(weights).items()))
-    del weights  # so that each matrix is freed once it is converted
-    quantization = f"{stored}bit" if stored else quantization or DEFAULT_QUANTIZATION
-    if not stored:
-        talker.set_dtype(mx.float32 if quantization == "fp32" else mx.bfloat16)
-        if quantization.endswith("bit"):
-            nn.quantize(talker, 64, int(quantization[0]), class_predicate=lambda _, it: type(it) is nn.Linear)
-    mx.eval(talker.parameters())
-    return talker, quantization
-
-
-def _load_decoder(folder: Path) -> Any:
-    from mlx_audio.tts.models.qwen3_tts import config, speech_tokenizer
-
-    sizes = json.loads((folder / "config.json").read_bytes())["decoder_config"]
-    kind = config.Qwen3TTSTokenizerDecoderConfig
-    decoder = speech_tokenizer.Qwen3TTSSpeechTokenizerDecoder(
-        kind(**config.filter_dict_for_dataclass(kind, sizes))
-    )
-    stored = {name: it for name, it in _weights(folder).items() if name.startswith("decoder.")}
-    weights = speech_tokenizer.Qwen3TTSSpeechTokenizer.sanitize(stored)
-    decoder.load_weights([(name.removeprefix("decoder."), it) for name, it in weights.items()])
-    mx.eval(decoder.state)
-    return decoder

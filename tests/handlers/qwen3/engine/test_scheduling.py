@@ -13,12 +13,14 @@ from hypothesis import strategies as st
 from s2s_handlers._engine import EngineError
 from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.messages import Cancel, Submit
+from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.messages import READ_AHEAD_FRAMES, Append, Pace, Request
 from s2s_handlers._engine.models.qwen3_tts.network.config import Ids
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Prompt
 from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
 from s2s_handlers._engine.models.qwen3_tts.runner import QUIET_STREAMS, SpeechRunner
-from s2s_handlers._engine.models.qwen3_tts.scheduler import DRAWING, FEW_STREAMS, Limits
+from s2s_handlers._engine.models.qwen3_tts.scheduler import FEW_STREAMS
+from s2s_handlers._engine.models.qwen3_tts.sequence import DRAWING
 from tests.handlers.qwen3.engine import crowd
 
 IDS = Ids(*range(3000, 3010))

@@ -6,21 +6,18 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
-from s2s_handlers._engine.common.device import check_logits, has_fast_path, open_device, try_fast_path
+from s2s_handlers._engine.common.device import has_fast_path, open_device, try_fast_path
 from s2s_handlers._engine.common.memory import release_memory
-from s2s_handlers._engine.common.transformer import Cache
 from s2s_handlers._engine.messages import Ready
 from s2s_handlers._engine.runner import Runner
 
+from .check import check, plain_logits
 from .config import read_config
-from .messages import Request, Setup
-from .network import Network, load_network
+from .messages import Setup
+from .network import load_network
 from .plain import PlainBackend
-from .runner import MAX_BATCH, MAX_STREAMS, LLMRunner, Sequence
+from .runner import MAX_STREAMS, LLMRunner
 
 if TYPE_CHECKING:
     from .fast import FastBackend
@@ -68,38 +65,3 @@ def open_fast(setup: Setup, device: torch.device, dtype: torch.dtype) -> tuple["
         allowed = max(LONGEST_STEP, 1.5 * min(seconds.values()))  # a slow GPU takes longer for any step
         backend.batch_tokens = max(size for size in seconds if seconds[size] <= allowed)
     return backend, error
-
-
-def plain_logits(network: Network, tokens: list[int]) -> Tensor:
-    """After each of the last MAX_BATCH tokens, the very last first."""
-    model = network.model
-    hidden = model(model.embed_tokens(torch.tensor([tokens], device=network.head.device)), [Cache()])
-    return F.linear(hidden[0, -MAX_BATCH:].flip(0), network.head).cpu()
-
-
-def check(backend: "FastBackend", tokens: list[int], expected: Tensor) -> float:
-    """Runs every graph on the same text, in the same pages. Raises Disagreement."""
-
-    def feed(*spans: tuple[int, int]) -> Tensor:
-        batch = []
-        for slot, (start, end) in enumerate(spans):
-            sequence = Sequence(slot, slot, Request(tokens[:end], 1))
-            sequence.fed, sequence.pages = start, list(reversed(range(-(-len(tokens) // PAGE_ROWS))))
-            backend.open(sequence)
-            batch.append((sequence, end - start))
-        backend.forward(batch)
-        return backend.logits[: len(batch)]
-
-    (prefill, decode), end, errors = backend.steps, len(tokens), []
-    for start in range(0, end, prefill.sizes[-1]):
-        feed((start, min(end, start + prefill.sizes[-1])))
-    for size in prefill.sizes:  # a part of a prompt, and beside it three replies
-        found = feed((max(0, end - size + 3), end), *((end - 1 - back, end - back) for back in (1, 2, 3)))
-        errors.append(check_logits(found, expected[:4], f"a step of {size} tokens"))
-    for size in decode.sizes:  # at least four rows each, since a single one's error varies too much
-        rows = [
-            feed(*((end - 1 - back, end - back) for back in range(first, first + size))).clone()
-            for first in range(0, max(4, size), size)
-        ]
-        errors.append(check_logits(torch.cat(rows), expected[: max(4, size)], f"a batch of {size}"))
-    return max(errors)

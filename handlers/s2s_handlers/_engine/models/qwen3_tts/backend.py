@@ -1,11 +1,28 @@
 """What the runner needs of a device."""
 
+from dataclasses import dataclass
 from typing import Protocol
+
+from s2s_handlers._engine.common.config import PAGE_ROWS
 
 from .messages import Samples
 from .network.config import ModelConfig
 from .network.prompt import Codes
-from .scheduler import Limits, Row, Shares
+from .sequence import Row, Shares
+
+MAX_CONTEXT = 32_768  # the model's own limit
+
+
+@dataclass(frozen=True)
+class Limits:
+    streams: int
+    batch_rows: int
+    batch_frames: int
+    pages: int
+
+    @property
+    def context(self) -> int:
+        return min(self.pages * PAGE_ROWS, MAX_CONTEXT)
 
 
 class Backend(Protocol):

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from s2s_handlers._engine.common.transformer import Cache
 
+from .backend import Limits
 from .messages import Samples
 from .network.codec import Codec, CodecState
 from .network.config import FRAME_CODES, FRAME_SAMPLES
 from .network.prompt import Codes
 from .network.sampling import MIN_FRAMES, draw, restrict
 from .network.talker import Talker
-from .scheduler import Limits, Row, Shares
+from .sequence import Row, Shares
 
 
 @dataclass

@@ -14,7 +14,8 @@ from .messages import Append, Command, Output, Pace, Setup
 from .network.config import MIN_FRAMES
 from .network.prompt import Codes
 from .profiles import Profile
-from .scheduler import DRAWING, Evict, Predict, Render, Row, Talk, Work, due_time, plan
+from .scheduler import Evict, Predict, Render, Talk, Work, due_time, plan
+from .sequence import DRAWING, Row
 
 QUIET_STREAMS = 3  # with more, a second new stream is too likely to come, and wait behind steps run ahead
 

@@ -11,12 +11,11 @@ from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.common.device import has_fast_path, open_device, try_fast_path
 from s2s_handlers._engine.common.memory import release_memory
 
-from .backend import Backend
+from .backend import MAX_CONTEXT, Backend, Limits
 from .messages import Setup
 from .network.load import load_codec, load_talker
 from .plain import PlainBackend
 from .profiles import Profile
-from .scheduler import MAX_CONTEXT, Limits
 
 if TYPE_CHECKING:
     from .fast.backend import FastBackend

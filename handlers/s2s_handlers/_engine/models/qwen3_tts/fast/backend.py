@@ -8,10 +8,11 @@ import torch
 from s2s_handlers._engine.cuda.ops import Card
 from s2s_handlers._engine.cuda.step import Step, batch_sizes
 
+from ..backend import Limits
 from ..messages import Samples
 from ..network.config import FRAME_SECONDS
 from ..network.prompt import Codes
-from ..scheduler import Limits, Row, Shares
+from ..sequence import Row, Shares
 from .codec import FastCodec
 from .talker import FastTalker
 

@@ -15,7 +15,8 @@ from ..network.config import CODEBOOK_SIZE, FRAME_CODES, ModelConfig
 from ..network.prompt import NO_CODE, Codes, Prompt, lone_code
 from ..network.sampling import draw
 from ..network.talker import Talker
-from ..scheduler import DRAWING, Row, share
+from ..scheduler import share
+from ..sequence import DRAWING, Row
 from .backend import FastBackend
 
 MIN_SNR_DB = 35

@@ -15,8 +15,9 @@ from torch import Tensor
 from s2s_handlers._engine.cuda.ops import Dense
 from s2s_handlers._engine.cuda.stack import FastStack, Folder
 
+from ..backend import MAX_CONTEXT, Limits
 from ..network.config import CODEBOOK_SIZE, FRAME_CODES
-from ..scheduler import MAX_CONTEXT, Limits, Shares
+from ..sequence import Shares
 
 RING_ROWS = 128  # the window of 72, and the frames of one batch
 

@@ -14,9 +14,10 @@ from torch.nn import functional as F
 from s2s_handlers._engine.common.config import PAGE_ROWS
 from s2s_handlers._engine.cuda.stack import FastStack, Folder
 
+from ..backend import MAX_CONTEXT, Limits
 from ..network.config import CODEBOOK_SIZE, FRAME_CODES
 from ..network.sampling import MIN_FRAMES
-from ..scheduler import MAX_CONTEXT, Limits, Row, Shares
+from ..sequence import Row, Shares
 
 
 class FastTalker:
