@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 from s2s_handlers._engine.common.device import open_device
 from s2s_handlers._engine.models.llm import messages as llm
 from s2s_handlers._engine.models.llm import startup as llm_startup
@@ -22,7 +22,7 @@ from s2s_handlers._engine.models.llm.runner import Sequence
 from s2s_handlers._engine.models.whisper import messages as whisper
 from s2s_handlers._engine.models.whisper import startup as whisper_startup
 from s2s_handlers._engine.models.whisper.network import Network
-from s2s_handlers._engine.models.whisper.runner import Line
+from s2s_handlers._engine.models.whisper.runner import DecoderInput
 from s2s_handlers._shared.mel import mel_filters
 
 CONTEXT = 1400  # tokens in each sequence's cache, as in `s2s bench call --callers`
@@ -45,8 +45,8 @@ def time_whisper(folder: Path, device: torch.device) -> None:
 
     print("  encoder, ms:", milliseconds(encode))
     for size in (1, 4, 16):
-        lines = [Line(slot % backend.slots, 8, 100, False) for slot in range(size)]
-        print(f"  a token for {size}, ms:", milliseconds(lambda: backend.decode(lines)))  # noqa: B023
+        inputs = [DecoderInput(slot % backend.slots, 8, 100, False) for slot in range(size)]
+        print(f"  a token for {size}, ms:", milliseconds(lambda: backend.decode(inputs)))  # noqa: B023
 
 
 def time_llm(folder: Path, device: torch.device) -> None:
@@ -54,12 +54,12 @@ def time_llm(folder: Path, device: torch.device) -> None:
     backend, error = llm_startup.open_fast(llm.Setup(folder, "cuda"), device, torch.bfloat16)
     backend.resize(grow=True)
     print(f"LLM: logits within {error:.2%}, ready in {time.perf_counter() - began:.0f} s")
-    pages = -(-(CONTEXT + 512) // PAGE_ROWS)
+    pages = -(-(CONTEXT + 512) // PAGE_SIZE)
 
     def batch(count: int, tokens: int) -> list[tuple[Sequence, int]]:
         sequences = [Sequence(slot, slot, llm.Request([1] * (CONTEXT + tokens), 1)) for slot in range(count)]
         for it in sequences:
-            it.fed, it.pages = CONTEXT, list(range(it.slot * pages, (it.slot + 1) * pages))
+            it.num_computed, it.pages = CONTEXT, list(range(it.slot * pages, (it.slot + 1) * pages))
             backend.open(it)
         return [(it, tokens) for it in sequences]
 

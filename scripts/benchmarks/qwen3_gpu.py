@@ -113,7 +113,7 @@ def steps(arguments: argparse.Namespace) -> None:
     began = time.perf_counter()
     backend, description, _ = open_backend(Setup(arguments.folder, "cuda"))
     print(f"{description}; {backend.limits}; ready in {time.perf_counter() - began:.0f} s")
-    for name in ("prefill", "decode", "predictor", "renderer"):
+    for name in ("prefill", "decode", "code_predictor", "codec_step"):
         step = getattr(backend, name)
         print(f"{name}, ms:", ", ".join(f"{size}: {step.seconds(size) * 1000:.2f}" for size in step.sizes))
 

@@ -33,18 +33,18 @@ class TimedBackend:
         self.limits = Limits(profile.max_streams, profile.batch_rows, profile.batch_frames, 4096)
         self._free_at = 0.0
 
-    def open(self, row):
+    def open(self, seq):
         return 0
 
-    def talk(self, shares):
-        wait = all(row.delivered for row, _ in shares)  # as the fast backend does
-        self._occupy(sum(count for _, count in shares), TALKER_MS, wait)
+    def run_talker(self, batch):
+        wait = all(seq.num_delivered for seq, _ in batch)  # as the fast backend does
+        self._occupy(sum(count for _, count in batch), TALKER_MS, wait)
 
-    def predict(self, rows):
-        self._occupy(len(rows), PREDICTOR_MS)
-        return np.zeros((len(rows), FRAME_CODES), np.int64)
+    def run_code_predictor(self, sequences):
+        self._occupy(len(sequences), PREDICTOR_MS)
+        return np.zeros((len(sequences), FRAME_CODES), np.int64)
 
-    def predict_ahead(self, row):
+    def start_code_predictor(self, seq):
         self._occupy(1, PREDICTOR_MS, wait=False)
         done_at = self._free_at
 
@@ -54,8 +54,8 @@ class TimedBackend:
 
         return drawn
 
-    def render(self, shares):
-        self._occupy(frames := sum(count for _, count in shares), CODEC_MS)
+    def run_codec(self, batch):
+        self._occupy(frames := sum(count for _, count in batch), CODEC_MS)
         return np.tile(HUM, (frames, 1))
 
     def _occupy(self, size, table, wait=True):

@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from s2s import Job, Prompt
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 from s2s_handlers._engine.models.llm.client import LLMClient
 from s2s_handlers._engine.models.llm.config import read_config
 from s2s_handlers._engine.models.llm.messages import Request, Setup
@@ -74,7 +74,7 @@ class EngineLLM(ChatLLM):
         yield from self._stream(Request(tokens, limit, stops, *self._sampling), job)
 
     def _prefill(self, tokens: list[int], job: Job) -> None:
-        if len(tokens) >= PAGE_ROWS:  # only whole pages are kept
+        if len(tokens) >= PAGE_SIZE:  # only whole pages are kept
             list(self._stream(Request(tokens, max_tokens=0), job))
 
     def _stream(self, request: Request, job: Job) -> Generator[int, None, None]:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import torch
 from safetensors.torch import save_file
 
-from s2s_handlers._engine.common.weights import Unfilled
+from s2s_handlers._engine.common.weights import SkipWeightInit
 from s2s_handlers._engine.models.qwen3_tts.network.codec import Codec, CodecState
 from s2s_handlers._engine.models.qwen3_tts.network.config import CODEC_FOLDER, Kind, ModelConfig, read_config
 from s2s_handlers._engine.models.qwen3_tts.network.load import (
@@ -86,7 +86,7 @@ def _random(name: str, shape: tuple[int, ...], generator: torch.Generator) -> to
 
 def _set_loudness(config: ModelConfig, weights: dict[str, torch.Tensor]) -> None:
     """Scale the last layer to an RMS of 0.1 about zero: neither silent nor clipped."""
-    with torch.device("meta"), Unfilled():
+    with torch.device("meta"), SkipWeightInit():
         codec = Codec(config.codec).requires_grad_(False)
     codec.load_state_dict({name: weights[f"decoder.{name}"] for name in codec.state_dict()}, assign=True)
     last = f"decoder.decoder.{len(codec.decoder) - 1}.conv"

@@ -8,8 +8,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from s2s_handlers._engine.cuda import kernels, paged, paged_kernels
-from s2s_handlers._engine.cuda.ops import Card, Memory
-from s2s_handlers._engine.cuda.stack import Folder
+from s2s_handlers._engine.cuda.ops import GPU, KVCache
+from s2s_handlers._engine.cuda.stack import WeightConverter
 from s2s_handlers._engine.models.qwen3_tts.backend import Limits
 from s2s_handlers._engine.models.qwen3_tts.fast.backend import FastBackend
 from s2s_handlers._engine.models.qwen3_tts.fast.codec import FastCodec
@@ -37,19 +37,25 @@ def test_every_kernel_of_the_tts_compiles_and_fits_in_shared_memory(tmp_path):
     (tmp_path / CODEC_FOLDER).mkdir()
     for name, content in _json_files("1.7B", "custom_voice").items():
         (tmp_path / name).write_text(json.dumps(content))
-    config, card = read_config(tmp_path), Card(torch.device("meta"), 28, SHARED_MEMORY, overlap=False)
+    config, gpu = read_config(tmp_path), GPU(torch.device("meta"), 28, SHARED_MEMORY, use_pdl=False)
     triton.runtime.driver.set_active(Ampere())
     with torch.device("meta"), torch.no_grad():
-        talker = FastTalker(Folder(card, torch.bfloat16), Talker(config), 64)
-        codec = FastCodec(Folder(card, torch.float16), Codec(config.codec))
+        talker = FastTalker(WeightConverter(gpu, torch.bfloat16), Talker(config), 64)
+        codec = FastCodec(WeightConverter(gpu, torch.float16), Codec(config.codec))
     for stack in (talker.stack, talker._predictor, codec.stack):
         del stack._layers[1:]
-    backend = FastBackend(card, talker, codec, Limits(64, 128, 14, 256))
-    card.compiling = True
+    backend = FastBackend(gpu, talker, codec, Limits(64, 128, 14, 256))
+    gpu.compiling = True
     for step in backend.steps:
         for size in (step.sizes[0], step.sizes[-1]):
             step._function(step._table[:size].to("meta"))
-    for kernel in (kernels.matmul, kernels.attention, kernels.sample, kernels.embed, kernels.carry):
+    for kernel in (
+        kernels.matmul,
+        kernels.attention,
+        kernels.sample,
+        kernels.embed,
+        kernels.update_conv_state,
+    ):
         assert 0 <= max(it.metadata.shared for it in kernel.device_caches[0][0].values()) <= SHARED_MEMORY
 
 
@@ -57,17 +63,17 @@ def test_every_kernel_of_the_tts_compiles_and_fits_in_shared_memory(tmp_path):
     ("heads", "kv_heads", "size", "dtype"), [(32, 8, 128, torch.bfloat16), (20, 20, 64, torch.float16)]
 )
 def test_paged_attention_compiles_and_fits_for_qwen3_and_whisper(heads, kv_heads, size, dtype):
-    card = Card(torch.device("meta"), 28, SHARED_MEMORY, overlap=False, compiling=True)
+    gpu = GPU(torch.device("meta"), 28, SHARED_MEMORY, use_pdl=False, compiling=True)
     triton.runtime.driver.set_active(Ampere())
     with torch.device("meta"):
         cache, pages = (
             torch.empty(1, 4096, kv_heads, 2, size, dtype=dtype),
             torch.empty(2, 64, dtype=torch.long),
         )
-        memory = Memory(cache, 4096, pages)
+        kv_cache = KVCache(cache, 4096, pages)
         for rows, tiled in ((1, False), (64, True)):
             qkv = torch.empty(rows, (heads + 2 * kv_heads) * size, dtype=dtype)
-            places = torch.empty(rows, 3, dtype=torch.long)
-            paged.attend(card, paged.store(card, qkv, places, memory, 0), places, memory, 0, tiled)
-    for kernel in (paged_kernels.store, paged_kernels.attend, paged_kernels.join):
+            metadata = torch.empty(rows, 3, dtype=torch.long)
+            paged.attend(gpu, paged.store_kv(gpu, qkv, metadata, kv_cache, 0), metadata, kv_cache, 0, tiled)
+    for kernel in (paged_kernels.store_kv, paged_kernels.attend, paged_kernels.merge_splits):
         assert 0 <= max(it.metadata.shared for it in kernel.device_caches[0][0].values()) <= SHARED_MEMORY

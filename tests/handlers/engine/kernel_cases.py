@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from s2s_handlers._engine.common.device import Disagreement
+from s2s_handlers._engine.common.device import FastPathMismatch
 from s2s_handlers._engine.cuda import paged
-from s2s_handlers._engine.cuda.ops import Card, Memory
+from s2s_handlers._engine.cuda.ops import GPU, KVCache
 from s2s_handlers._engine.messages import Submit
 from s2s_handlers._engine.models.llm import fast as fast_llm
 from s2s_handlers._engine.models.llm import messages as llm
@@ -24,12 +24,12 @@ from tests.handlers.engine.checkpoints import noise, write_llm, write_whisper
 from tests.handlers.engine.rig import drain
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-CARD = Card.of(DEVICE)
+TEST_GPU = GPU.of(DEVICE)
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    if DEVICE.type == "cpu":  # the interpreter's time goes by the token
+    if DEVICE.type == "cpu":  # the interpreter is slow, so use fewer tokens
         monkeypatch.setattr(fast_llm, "PREFILL_SIZES", (16, 72))
         monkeypatch.setattr(fast_llm, "DECODE_SIZES", (1, 4))
         monkeypatch.setattr(llm_startup, "CHECK_TOKENS", 70)
@@ -47,7 +47,7 @@ def finished(runner, requests):
 
 @pytest.mark.parametrize("processors", [1, 64])
 @pytest.mark.parametrize("tiled", [False, True])
-def test_attention_reads_scattered_pages_whether_or_not_the_context_is_split(processors, tiled):
+def test_attention_reads_scattered_pages_whether_or_not_the_context_is_split(sm_count, tiled):
     torch.manual_seed(0)
     count, end = 19 if tiled else 2, 150
     known, queries = torch.randn(end, 2, 2, 16), torch.randn(count, 6, 16)
@@ -55,9 +55,9 @@ def test_attention_reads_scattered_pages_whether_or_not_the_context_is_split(pro
     for at in range(end):
         cache[0, pages[1, at // 64] * 64 + at % 64] = known[at]
     tiles = [16, *[0] * 15, 3, 0, 0] if tiled else [1, 1]
-    places = torch.tensor([[1, end - count + at, tile] for at, tile in enumerate(tiles)], device=DEVICE)
-    memory, card = Memory(cache.to(DEVICE), 192, pages.to(DEVICE)), replace(CARD, processors=processors)
-    found = paged.attend(card, queries.flatten(1).to(DEVICE), places, memory, 0, tiled)
+    metadata = torch.tensor([[1, end - count + at, tile] for at, tile in enumerate(tiles)], device=DEVICE)
+    kv_cache, gpu = KVCache(cache.to(DEVICE), 192, pages.to(DEVICE)), replace(TEST_GPU, sm_count=sm_count)
+    found = paged.attend(gpu, queries.flatten(1).to(DEVICE), metadata, kv_cache, 0, tiled)
 
     keys, values = known.repeat_interleave(3, 1).permute(2, 1, 0, 3)
     mask = torch.ones(count, end, dtype=torch.bool).tril(end - count)
@@ -66,7 +66,7 @@ def test_attention_reads_scattered_pages_whether_or_not_the_context_is_split(pro
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
-def test_the_llm_draws_the_plain_networks_tokens_in_a_mixed_batch(tmp_path, family):
+def test_the_llm_samples_the_plain_networks_tokens_in_a_mixed_batch(tmp_path, family):
     def tokens(runner):
         runner.grow()
         first = [llm.Request(text[:5], 4), llm.Request(text[:66], 3, (), 1.0, 0.9, seed=1)]
@@ -75,16 +75,16 @@ def test_the_llm_draws_the_plain_networks_tokens_in_a_mixed_batch(tmp_path, fami
 
     write_llm(tmp_path, family)
     setup, text = llm.Setup(tmp_path, context=128), np.random.default_rng(0).integers(256, size=70).tolist()
-    fast = fast_llm.FastBackend(setup, CARD, load_network(tmp_path, "cpu", torch.float32))
+    fast = fast_llm.FastBackend(setup, TEST_GPU, load_network(tmp_path, "cpu", torch.float32))
     assert tokens(LLMRunner(fast)) == tokens(llm_startup.open_runner(setup, False)[0])
 
 
-def test_the_llms_check_passes_a_sound_path_and_catches_a_wrong_one(tmp_path, monkeypatch):
+def test_the_llms_check_passes_a_correct_path_and_catches_a_wrong_one(tmp_path, monkeypatch):
     write_llm(tmp_path, "qwen3")
     setup = llm.Setup(tmp_path, context=1024)
     assert llm_startup.open_fast(setup, DEVICE, torch.float32)[1] < 1e-3
-    monkeypatch.setattr(paged, "attend", lambda card, queries, *_: queries)
-    with pytest.raises(Disagreement, match="logits are off"):
+    monkeypatch.setattr(paged, "attend", lambda gpu, queries, *_: queries)
+    with pytest.raises(FastPathMismatch, match="logits are off"):
         llm_startup.open_fast(setup, DEVICE, torch.float32)
 
 
@@ -102,6 +102,6 @@ def test_whisper_passes_its_check_and_writes_the_plain_networks_tokens(tmp_path,
         assert ours.tokens == plain.tokens
         assert ours.log_probability == pytest.approx(plain.log_probability, abs=1e-2)
 
-    monkeypatch.setattr(paged, "attend", lambda card, queries, *_, **__: queries)
-    with pytest.raises(Disagreement, match="logits are off"):
+    monkeypatch.setattr(paged, "attend", lambda gpu, queries, *_, **__: queries)
+    with pytest.raises(FastPathMismatch, match="logits are off"):
         whisper_startup.open_fast(network)

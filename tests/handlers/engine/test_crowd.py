@@ -45,9 +45,9 @@ class Device:
     def encode(self, slot, samples):
         self.spend(1, [1], [6.3])
 
-    def decode(self, lines):
-        self.spend(len(lines), [1, 16], [0.46, 0.67])
-        return np.array([[END if line.position > 12 else 1, -0.1, 0] for line in lines])
+    def decode(self, inputs):
+        self.spend(len(inputs), [1, 16], [0.46, 0.67])
+        return np.array([[END if item.position > 12 else 1, -0.1, 0] for item in inputs])
 
     def forward(self, batch):
         if (tokens := sum(count for _, count in batch)) > len(batch):
@@ -56,15 +56,15 @@ class Device:
             self.spend(tokens, [1, 2, 8, 16, 32, 64], [3.6, 4.1, 4.6, 5.2, 6.9, 9.7])
         return [1] * len(batch)
 
-    def talk(self, shares):
-        self.spend(sum(count for _, count in shares), [1, 32, 128], [1.2, 1.9, 2.8])
+    def run_talker(self, batch):
+        self.spend(sum(count for _, count in batch), [1, 32, 128], [1.2, 1.9, 2.8])
 
-    def predict(self, rows):
-        self.spend(len(rows), [1, 2, 32, 128], [1.6, 2.0, 2.3, 3.8])
-        return np.zeros((len(rows), 16), int)
+    def run_code_predictor(self, sequences):
+        self.spend(len(sequences), [1, 2, 32, 128], [1.6, 2.0, 2.3, 3.8])
+        return np.zeros((len(sequences), 16), int)
 
-    def render(self, shares):
-        self.spend(frames := sum(count for _, count in shares), [2, 32], [0.53, 1.09])
+    def run_codec(self, batch):
+        self.spend(frames := sum(count for _, count in batch), [2, 32], [0.53, 1.09])
         return np.zeros((frames, 1), np.float32)
 
 
@@ -147,7 +147,7 @@ class Crowd:
 
 
 @pytest.mark.parametrize(("callers", "p95"), [(1, 0.06), pytest.param(100, 0.2, marks=pytest.mark.slow)])
-def test_replies_are_ready_in_time_and_no_stream_runs_dry(callers, p95):
+def test_replies_are_ready_in_time_and_no_stream_underruns(callers, p95):
     crowd = Crowd(callers, seconds=30).run()
     assert len(crowd.ready) >= 2 * callers and not crowd.gaps
     assert np.percentile(crowd.ready, 95) < p95

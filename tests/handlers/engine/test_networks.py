@@ -75,7 +75,7 @@ def test_whisper_gives_the_logits_of_transformers(tmp_path):
 
 
 @slow
-def test_sampling_draws_by_the_same_rule_as_the_other_llms():
+def test_sampling_follows_the_same_rule_as_the_other_llms():
     import torch
 
     from s2s_handlers._engine.models.llm.network import sample

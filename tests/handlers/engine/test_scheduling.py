@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 from s2s_handlers._engine.messages import Cancel, EngineError, Submit
 from s2s_handlers._engine.models.llm import messages as llm
 from s2s_handlers._engine.models.llm.runner import LLMRunner
@@ -47,8 +47,8 @@ class SummingLLM:
         self.batches.append({it.stream: count for it, count in batch})
         tokens = []
         for it, count in batch:
-            rows = [(it.pages[at // PAGE_ROWS], at % PAGE_ROWS) for at in range(it.fed + count)]
-            self.cache.update(zip(rows[it.fed :], it.tokens[it.fed :], strict=False))
+            rows = [(it.pages[at // PAGE_SIZE], at % PAGE_SIZE) for at in range(it.num_computed + count)]
+            self.cache.update(zip(rows[it.num_computed :], it.tokens[it.num_computed :], strict=False))
             tokens.append(checksum([self.cache[row] for row in rows]))
         return tokens
 
@@ -66,7 +66,7 @@ def fed(backend):
 
 
 def test_a_second_turn_reads_only_what_is_new():
-    runner, history = LLMRunner(backend := SummingLLM(pages=20)), list(range(5 * PAGE_ROWS))
+    runner, history = LLMRunner(backend := SummingLLM(pages=20)), list(range(5 * PAGE_SIZE))
     runner.take(Submit(0, llm.Request(history, max_tokens=0)))
     drain(runner)
     backend.batches.clear()
@@ -146,7 +146,7 @@ def test_replies_are_right_however_pages_are_shared_evicted_and_cancelled(seed):
         for _ in range(request.max_tokens):
             tokens.append(checksum(tokens))
         assert written(outputs.get(stream, []) + rest.get(stream, [])) == tokens[len(request.tokens) :]
-    runner.take(Submit(25, llm.Request([0] * (9 * PAGE_ROWS - 1), 1)))  # so no page has leaked
+    runner.take(Submit(25, llm.Request([0] * (9 * PAGE_SIZE - 1), 1)))  # so no page has leaked
     assert written(drain(runner)[25])
 
 
@@ -160,9 +160,9 @@ class EchoingWhisper:
         self.clips[slot] = [0, *samples.tolist(), END]
         self.steps.append(("encode", int(samples[0])))
 
-    def decode(self, lines):
-        self.steps.append(("decode", len({line.slot for line in lines})))
-        return np.array([[self.clips[line.slot][line.position], -0.5, 0.25] for line in lines])
+    def decode(self, inputs):
+        self.steps.append(("decode", len({item.slot for item in inputs})))
+        return np.array([[self.clips[item.slot][item.position], -0.5, 0.25] for item in inputs])
 
 
 def clip(*tokens, due=0.0, max_tokens=9):

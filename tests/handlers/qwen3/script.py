@@ -14,19 +14,21 @@ class Script:
     limits = Limits(streams=2, batch_rows=128, batch_frames=16, pages=512)
 
     def __init__(self, folder):
-        self.config, self.levels, self.endless, self.rows = read_config(folder), [0.5] * 3, False, []
+        self.config, self.levels, self.endless, self.sequences = read_config(folder), [0.5] * 3, False, []
 
-    def open(self, row):
-        self.rows.append(row)
+    def open(self, seq):
+        self.sequences.append(seq)
         return 0
 
-    def talk(self, shares):
+    def run_talker(self, batch):
         pass
 
-    def predict(self, rows):
-        ended = [row.may_end and not self.endless and row.made >= len(self.levels) for row in rows]
+    def run_code_predictor(self, sequences):
+        ended = [
+            seq.may_end and not self.endless and seq.num_generated >= len(self.levels) for seq in sequences
+        ]
         return np.array([[self.config.ids.end * end] + [0] * 15 for end in ended])
 
-    def render(self, shares):
-        frames = [row.rendered + index for row, count in shares for index in range(count)]
+    def run_codec(self, batch):
+        frames = [seq.num_decoded + index for seq, count in batch for index in range(count)]
         return np.float32([np.full(FRAME, self.levels[min(it, len(self.levels) - 1)]) for it in frames])

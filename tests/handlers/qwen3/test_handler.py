@@ -77,7 +77,7 @@ def test_silent_or_nan_output_is_an_error_and_the_next_job_works(start, script, 
     assert len(speak(tts)) == 2 * FRAME
 
 
-def test_a_full_engine_refuses_and_cancelling_frees_its_row(start, script):
+def test_a_full_engine_refuses_and_cancelling_frees_its_slot(start, script):
     tts, script.endless = start(max_frames=5000), True
     jobs = [Job(), Job()]
     paused = [tts.process(iter([Text("One."), Text("Two.")]), job) for job in jobs]
@@ -90,7 +90,7 @@ def test_a_full_engine_refuses_and_cancelling_frees_its_row(start, script):
     assert len(speak(tts, tts_options={"max_frames": 2})) == 2 * FRAME
 
 
-def test_a_job_that_has_begun_waits_for_a_row(start, script):
+def test_a_job_that_has_begun_waits_for_a_slot(start, script):
     tts, script.endless = start(max_frames=1000), True
     others = [tts.process(iter([Text("Other.")]), Job()) for _ in range(2)]
 
@@ -107,7 +107,7 @@ def test_a_job_that_has_begun_waits_for_a_row(start, script):
 def test_the_listeners_deadline_reaches_the_engine(start, script):
     tts, script.endless = start(max_frames=500), True
     joined(tts.process(iter([Text("Hi.")]), Job(due_at=lambda: 1e9)))
-    assert script.rows[-1].origin == pytest.approx(1e9, abs=40)
+    assert script.sequences[-1].playback_start == pytest.approx(1e9, abs=40)
 
 
 def test_live_text_sounds_before_it_is_complete(start, script, tokenizer):
@@ -118,7 +118,9 @@ def test_live_text_sounds_before_it_is_complete(start, script, tokenizer):
     fragments.put(Text("body here."))
     fragments.close()
     assert [output.text for output in outputs if isinstance(output, Text)] == ["body here."]
-    fed = [text for text, *_ in script.rows[-1].inputs[script.rows[-1].request.prompt.prefix_rows :]]
+    fed = [
+        text for text, *_ in script.sequences[-1].inputs[script.sequences[-1].request.prompt.prefix_rows :]
+    ]
     expected = [*tokenizer.encode("Good morning to everybody here."), script.config.ids.text_end]
     assert fed[: len(expected)] == expected
 
@@ -152,7 +154,7 @@ def test_an_error_in_the_live_text_reaches_the_caller(start):
 )
 def test_language(start, script, configured, settings, code):
     speak(start(language=configured), **settings)
-    assert script.rows[-1].request.prompt.rows[5][1] == (code or script.config.ids.think_close)
+    assert script.sequences[-1].request.prompt.rows[5][1] == (code or script.config.ids.think_close)
 
 
 def test_options_reach_the_engine_and_a_request_overrides_them(start, script):
@@ -161,7 +163,7 @@ def test_options_reach_the_engine_and_a_request_overrides_them(start, script):
     speak(tts)
     speak(tts, tts_options={"temperature": 0, "seed": 5, "text_feed": "streamed"}, style="Fast, and so loud.")
     speak(tts, tts_options={"temperature": 0, "subtalker_temperature": 0.3})
-    first, second, third = (row.request for row in script.rows[-3:])
+    first, second, third = (seq.request for seq in script.sequences[-3:])
     assert (first.sampling, first.seed) == (Sampling(0.5, 7, 0.8, 1.2, 0.9, 9, 0.6), 4)
     assert (second.sampling.predictor_temperature, second.seed) == (0, 5)
     assert third.sampling.predictor_temperature == 0.3

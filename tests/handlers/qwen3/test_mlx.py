@@ -49,14 +49,14 @@ def test_fp32_gives_the_cpu_backends_audio(checkpoint, size, kind, options, live
 def test_each_quantization_speaks_and_fewer_bits_stray_further(checkpoint, monkeypatch):
     from s2s_handlers.tts.qwen3.mlx import MLXBackend
 
-    logits, threads, predict = [], set(), MLXBackend._predict
+    logits, threads, predict = [], set(), MLXBackend._run_code_predictor
 
-    def spy(self, row):
+    def spy(self, seq):
         threads.add(threading.current_thread().name)
-        logits.append(np.array(self._slots[row.slot].logits))
-        return predict(self, row)
+        logits.append(np.array(self._slots[seq.slot].logits))
+        return predict(self, seq)
 
-    monkeypatch.setattr(MLXBackend, "_predict", spy)
+    monkeypatch.setattr(MLXBackend, "_run_code_predictor", spy)
     first = {}
     for quantization in ("fp32", "bf16", "8bit", None, "4bit"):
         with opened(checkpoint(), backend="mlx", quantization=quantization, max_frames=2, seed=0) as tts:

@@ -18,7 +18,11 @@ from s2s_handlers._engine.models.qwen3_tts.network.load import (
     load_codec,
     load_talker,
 )
-from s2s_handlers._engine.models.qwen3_tts.network.sampling import draw, probabilities, restrict
+from s2s_handlers._engine.models.qwen3_tts.network.sampling import (
+    apply_first_code_rules,
+    probabilities,
+    sample,
+)
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import LiveText, TextTokenizer
 from s2s_pipelines.bench import random_qwen3
 from tests.handlers.qwen3.speaking import altered
@@ -89,10 +93,10 @@ def test_int8_stays_close_to_float32(checkpoint):
 def test_code_0_is_penalised_and_kept_from_special_ids():
     logits, seen = torch.ones(3072), torch.zeros(3072, dtype=torch.bool)
     logits[1], seen[:2] = -1, True
-    allowed = restrict(logits, seen, 2.0, 2150, may_end=True)
+    allowed = apply_first_code_rules(logits, seen, 2.0, 2150, may_end=True)
     assert allowed[:3].tolist() == [0.5, -2, 1]
     assert allowed.isfinite().nonzero().flatten().tolist() == [*range(2048), 2150]
-    assert restrict(logits, seen, 2.0, 2150, may_end=False)[2150] == -torch.inf
+    assert apply_first_code_rules(logits, seen, 2.0, 2150, may_end=False)[2150] == -torch.inf
 
 
 @pytest.mark.parametrize(
@@ -105,10 +109,10 @@ def test_code_0_is_penalised_and_kept_from_special_ids():
         ((1e-300, 9, 1), [0, 1, 0, 0]),
     ],
 )
-def test_codes_are_drawn_by_their_chances(settings, expected):
+def test_codes_are_sampled_by_their_probabilities(settings, expected):
     logits = torch.tensor([0.1, 0.4, 0.2, 0.3]).log()
     np.testing.assert_allclose(probabilities(logits, *settings), expected, atol=1e-6)
-    codes = draw(logits.expand(1000, 4), *settings, torch.arange(1000) / 1000)
+    codes = sample(logits.expand(1000, 4), *settings, torch.arange(1000) / 1000)
     np.testing.assert_allclose(codes.bincount(minlength=4) / 1000, expected, atol=0.002)
 
 

@@ -95,9 +95,9 @@ def check(case, folder, expected):
         patch.object(PlainBackend, "open", autospec=True, side_effect=PlainBackend.open) as spy,
     ):
         audio = speak(tts, *(case.text if case.live else [case.text]), live_text=case.live)
-    _, row = spy.call_args.args  # the codes stay in the engine
+    _, seq = spy.call_args.args  # the codes stay in the engine
     assert 2 <= len(expected["codes"]) < case.frames if case.ends else len(expected["codes"]) == case.frames
-    np.testing.assert_array_equal(row.frames[row.first :], expected["codes"])
+    np.testing.assert_array_equal(seq.frames[seq.num_reference :], expected["codes"])
     np.testing.assert_allclose(audio, expected["audio"], rtol=0, atol=1e-4)
     assert audio.std() > 0.02 and np.abs(audio).max() < 1
 

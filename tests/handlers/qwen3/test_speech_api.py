@@ -39,8 +39,8 @@ def http(server, tts):
 @pytest.fixture
 def gate(script):
     """While it is clear, the engine stops before any chunk but a stream's first."""
-    gate, render = threading.Event(), script.render
-    script.render = lambda shares: (shares[0][0].delivered and gate.wait(30), render(shares))[1]
+    gate, render = threading.Event(), script.run_codec
+    script.run_codec = lambda batch: (batch[0][0].num_delivered and gate.wait(30), render(batch))[1]
     yield gate
     gate.set()
 
@@ -69,9 +69,9 @@ def test_a_text_without_words_is_an_empty_file(http):
     assert len(http.post(PATH, json=ask("…", response_format="wav")).content) == 44
 
 
-def test_a_runaway_is_cut_and_its_row_freed(http, script, caplog):
+def test_a_runaway_is_cut_and_its_slot_freed(http, script, caplog):
     script.levels, script.endless = [0.5, 0.001], True
-    for _ in range(3):  # one more than the engine has rows
+    for _ in range(3):  # one more than the engine has slots
         refused = http.post(PATH, json=ask(max_new_tokens=9000, stream=False))
         assert refused.json()["detail"] == "tts failed: it could not finish a sentence"
     assert "silent for 4 s" in caplog.text
@@ -94,15 +94,15 @@ def test_an_engine_that_stops_wakes_its_streams_and_says_to_retry(http, tts, gat
     assert http.post(PATH, json=ask()).status_code == 503
 
 
-def test_clients_that_do_not_read_hold_their_rows_until_they_leave(server, http, tts, script):
-    script.endless, script.rows = True, []
+def test_clients_that_do_not_read_hold_their_slots_until_they_leave(server, http, tts, script):
+    script.endless, script.sequences = True, []
     with raw_request(server[0], "One.", **ENDLESS):
-        until(lambda: script.rows and script.rows[0].resting)
+        until(lambda: script.sequences and script.sequences[0].idle)
         assert len(http.post(PATH, json=ask(max_new_tokens=5)).content) == 5 * FRAME * 2
         with raw_request(server[0], "Two.", **ENDLESS):
-            until(lambda: len(script.rows) == 3)
+            until(lambda: len(script.sequences) == 3)
             assert [http.post(PATH, json=ask()).status_code for _ in range(3)] == [429] * 3
-            assert script.rows[0].made < ENDLESS["max_new_tokens"] / 2
+            assert script.sequences[0].num_generated < ENDLESS["max_new_tokens"] / 2
     until(lambda: not server[1].speech_requests)
     assert not tts.engine.streams
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-PAGE_ROWS = 64  # keys and values are handed out in pages of this many tokens
+PAGE_SIZE = 64  # tokens in one page of the KV cache
 
 
 class CheckpointError(ValueError):
@@ -11,11 +11,11 @@ class CheckpointError(ValueError):
 
 @dataclass(frozen=True)
 class RopeScaling:
-    """Llama 3's. Frequencies that turn fewer than `low` times in `positions` are divided by `factor`."""
+    """Llama 3's scaling: frequencies with fewer than `low` cycles in `positions` are divided by `factor`."""
 
     factor: float
     low: float
-    high: float  # those that turn more often than this are kept, and those between are blended
+    high: float  # frequencies with more cycles than this are kept, and those in between are blended
     positions: int
 
 
@@ -31,6 +31,6 @@ class StackConfig:
     head_size: int
     rope_base: float
     epsilon: float
-    window: int | None = None  # how many rows one attends to, itself included
-    head_norms: bool = True  # on queries and keys, as in Qwen3
+    window: int | None = None  # the sliding window, which includes the token itself
+    head_norms: bool = True  # QK-norm, as in Qwen3
     rope_scaling: RopeScaling | None = None

@@ -1,4 +1,4 @@
-"""What every model does with its device as it starts."""
+"""Opens a model's device, and falls back to the plain network if the fast path cannot be used."""
 
 import logging
 import traceback
@@ -17,8 +17,8 @@ T = TypeVar("T")
 MAX_LOGIT_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths, and a wrong kernel about 1
 
 
-class Disagreement(Exception):
-    """The fast path does not give what the plain network gives."""
+class FastPathMismatch(Exception):
+    """The fast path's output differs from the plain network's."""
 
 
 def open_device(name: str) -> torch.device:
@@ -39,13 +39,13 @@ def has_fast_path(model: str, device: torch.device) -> bool:
 
 
 def try_fast_path(model: str, start: Callable[[], T]) -> T | None:
-    """None if it fails in a way that the plain network on the same device may not."""
+    """Returns None if `start` fails for a reason that may not affect the plain network."""
     try:
         return start()
     except (CheckpointError, MemoryError, torch.OutOfMemoryError):  # the slow path would only hide these
         raise
     except Exception as error:
-        # As text: a log record that is kept must not keep the tensors.
+        # Log the error as text, because a record that holds the exception would keep its tensors alive.
         log.warning(
             "%s is using its safe and much slower path, as the fast one failed: %s", model, str(error)
         )
@@ -55,13 +55,13 @@ def try_fast_path(model: str, start: Callable[[], T]) -> T | None:
 
 
 def logit_errors(found: Tensor, expected: Tensor) -> Tensor:
-    """For each row of logits, relative to their spread. Their mean does not matter."""
+    """Each row's error, relative to the standard deviation of its logits. A constant offset is ignored."""
     found, expected = found.float().cpu(), expected.float().cpu()
     return (found - expected).std(-1) / expected.std(-1)
 
 
 def check_logits(found: Tensor, expected: Tensor, where: str) -> float:
-    """The mean error. The comparison is written so that NaN fails it."""
+    """Returns the mean error, or raises FastPathMismatch if it is too large or NaN."""
     if not (error := logit_errors(found, expected).mean().item()) <= MAX_LOGIT_ERROR:
-        raise Disagreement(f"its logits are off by {error:.0%} in {where}")
+        raise FastPathMismatch(f"its logits are off by {error:.0%} in {where}")
     return error

@@ -12,7 +12,7 @@ from .config import StackConfig
 
 @dataclass
 class Cache:
-    """What a transformer remembers of one sequence, or of a batch of equally long ones."""
+    """The KV cache of one sequence, or of a batch of sequences of equal length."""
 
     length: int = 0
     # By layer: keys and values, each [batch, kv heads, rows, head size]. They are replaced, never written to.
@@ -125,7 +125,7 @@ class Stack(nn.Module):
         self.norm = RMSNorm(config.width, config.epsilon)
 
     def forward(self, x: Tensor, caches: Sequence[Cache]) -> Tensor:
-        """Continue by the rows `x` [batch, rows, width], with a cache for each sequence or one for all."""
+        """Append `x` [batch, tokens, width]. Pass one cache per sequence, or one for the whole batch."""
         rows = x.shape[1]
         positions = torch.tensor([cache.length for cache in caches])[:, None, None] + torch.arange(rows)
         angles = rope_angles(positions.to(x.device), self.config)

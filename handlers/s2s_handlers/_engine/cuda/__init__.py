@@ -1,1 +1,1 @@
-"""The fast path on CUDA: Triton kernels, the layers written with them, and a graph for each batch size."""
+"""The fast path on CUDA: Triton kernels, the layers built from them, and a CUDA graph per batch size."""

@@ -1,12 +1,13 @@
-"""The kernels. `ops` launches them and says what their arguments mean.
+"""The Triton kernels. `ops` launches them and documents their arguments.
 
-With OVERLAP (Hopper and later) a kernel starts while the one before it still runs. Until `_wait` it may
-write nothing, and read only what that one does not write; it uses the time to fetch weights.
+With USE_PDL (programmatic dependent launch, on Hopper and later), a kernel starts while the previous one is
+still running, and uses that time to prefetch weights. Until it calls `_wait`, it must not write anything, nor
+read anything that the previous kernel writes.
 """
 
 # mypy: ignore-errors
 # ruff: noqa: RET505
-# Triton reads annotations as types of its own, and compiles on past a return.
+# Triton gives annotations its own meaning. It also compiles the code after a `return`, so `else` is needed.
 
 import triton
 import triton.language as tl
@@ -16,8 +17,8 @@ INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def _wait(OVERLAP: tl.constexpr):
-    if OVERLAP:
+def _wait(USE_PDL: tl.constexpr):
+    if USE_PDL:
         gdc_wait()
         gdc_launch_dependents()
 
@@ -32,11 +33,11 @@ def _sine(x, EXACT: tl.constexpr):
 
 @triton.jit(do_not_specialize=["rows", "steps"])
 def matmul(
-    x, weight, bias, residual, snake, out, snaked,
-    rows, steps, outputs, channels, tap_stride, x_stride, residual_stride, out_stride, snaked_stride,
+    x, weight, bias, residual, snake, out, snake_out,
+    rows, steps, outputs, channels, tap_stride, x_stride, residual_stride, out_stride, snake_out_stride,
     x_step, epsilon,
     TAPS: tl.constexpr, NORM: tl.constexpr, ACTIVATION: tl.constexpr, RAGGED: tl.constexpr,
-    M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, SPLIT: tl.constexpr, OVERLAP: tl.constexpr,
+    M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, SPLIT: tl.constexpr, USE_PDL: tl.constexpr,
 ):  # fmt: skip
     m = tl.program_id(1) * M + tl.arange(0, M)
     n = tl.program_id(0) * N + tl.arange(0, N)
@@ -48,7 +49,7 @@ def matmul(
         w_rows = weight + n[:, None] * depth + k
         x_rows = x + (frame * x_stride + step * x_step)[:, None] + k
         b = tl.load(w_rows, (n[:, None] < outputs) & (k < channels), 0.0)
-        _wait(OVERLAP)
+        _wait(USE_PDL)
         a = tl.load(x_rows, k < channels, 0.0).to(tl.float32)
         products = a * b.to(tl.float32)
         squares = a * a
@@ -57,12 +58,12 @@ def matmul(
             products += a * tl.load(w_rows + start, n[:, None] < outputs, 0.0).to(tl.float32)
             squares += a * a
         y = tl.sum(products, 1)[None, :]
-        power = tl.sum(squares, 1)
+        sum_squares = tl.sum(squares, 1)
     else:
-        _wait(OVERLAP)
+        _wait(USE_PDL)
         x_rows, x_mask = (x + frame * x_stride + step * x_step)[:, None], (m < rows)[:, None]
         w_rows, w_mask = (weight + n * depth)[None, :], (n < outputs)[None, :]
-        if SPLIT > 1:  # a small tile cannot be shared out among warps, so each takes a part of the depth
+        if SPLIT > 1:  # a small tile cannot be divided among warps, so divide the inner dimension
             k = tl.arange(0, SPLIT)[:, None] * (K // SPLIT) + tl.arange(0, K // SPLIT)[None, :]
             x_k, w_k = k[:, None, :], k[:, :, None]
             y, gram = tl.zeros((SPLIT, M, N), tl.float32), tl.zeros((SPLIT, M, M), tl.float32)
@@ -78,18 +79,18 @@ def matmul(
             a = tl.load(x_rows + x_k + (tap * tap_stride + start), a_mask, 0.0)
             b = tl.load(w_rows + w_k + (tap * channels + start), b_mask, 0.0)
             y = tl.dot(a, b, y, input_precision="tf32x3")
-            if NORM:  # tensor cores sum the squares for less than a second pass over x costs
-                flipped = tl.permute(a, (0, 2, 1)) if SPLIT > 1 else tl.trans(a)
-                gram = tl.dot(a, flipped, gram, input_precision="tf32x3")
+            if NORM:  # summing the squares on tensor cores is cheaper than a second pass over x
+                transposed = tl.permute(a, (0, 2, 1)) if SPLIT > 1 else tl.trans(a)
+                gram = tl.dot(a, transposed, gram, input_precision="tf32x3")
         if NORM:
-            power = tl.sum(tl.where(m[:, None] == m[None, :], gram, 0.0), 2 if SPLIT > 1 else 1)
+            sum_squares = tl.sum(tl.where(m[:, None] == m[None, :], gram, 0.0), 2 if SPLIT > 1 else 1)
             if SPLIT > 1:
-                power = tl.sum(power, 0)
+                sum_squares = tl.sum(sum_squares, 0)
         if SPLIT > 1:
             y = tl.sum(y, 0)
 
     if NORM:
-        y *= tl.rsqrt(power / channels + epsilon)[:, None]
+        y *= tl.rsqrt(sum_squares / channels + epsilon)[:, None]
     if bias is not None:
         y += tl.load(bias + n, n < outputs)[None, :]
     if ACTIVATION == "gelu":
@@ -108,7 +109,7 @@ def matmul(
     if snake is not None:
         rate, gain = tl.load(snake + n, n < outputs), tl.load(snake + outputs + n, n < outputs)
         wave = _sine(y * rate[None, :], x.dtype.element_ty == tl.float32)
-        tl.store(snaked + frame[:, None] * snaked_stride + place, y + gain[None, :] * wave * wave, mask)
+        tl.store(snake_out + frame[:, None] * snake_out_stride + place, y + gain[None, :] * wave * wave, mask)
 
 
 @triton.jit
@@ -121,45 +122,45 @@ def _cache_rows(pages, slot, positions, mask, SPAN: tl.constexpr, PAGE: tl.const
 
 
 @triton.jit
-def _fetch(cache, pages, slot, positions, end, SPAN, PAGE, KV_HEADS, D):
-    known = positions < end
-    rows = _cache_rows(pages, slot, positions, known, SPAN, PAGE)
+def _load_kv(cache, pages, slot, positions, end, SPAN, PAGE, KV_HEADS, D):
+    valid = positions < end
+    rows = _cache_rows(pages, slot, positions, valid, SPAN, PAGE)
     keys = cache + rows[:, None] * (2 * KV_HEADS * D) + tl.arange(0, D)[None, :]
     return (
-        tl.load(keys, known[:, None], 0.0, cache_modifier=".cg"),
-        tl.load(keys + D, known[:, None], 0.0, cache_modifier=".cg"),
+        tl.load(keys, valid[:, None], 0.0, cache_modifier=".cg"),
+        tl.load(keys + D, valid[:, None], 0.0, cache_modifier=".cg"),
     )
 
 
 @triton.jit
-def _turns(gains, angles, D: tl.constexpr):
-    """RoPE with the head norm's weights in it: what an element, and its partner, are multiplied by."""
+def _rope_factors(norm_weights, angles, D: tl.constexpr):
+    """RoPE's factors for each element and for its partner, with the QK-norm weights folded in."""
     d = tl.arange(0, D)
     cos, sin = tl.load(angles + d), tl.load(angles + D + d)
-    if gains is not None:
-        cos, sin = cos * tl.load(gains + d), sin * tl.load(gains + (d ^ (D // 2)))
+    if norm_weights is not None:
+        cos, sin = cos * tl.load(norm_weights + d), sin * tl.load(norm_weights + (d ^ (D // 2)))
     return cos, sin
 
 
 @triton.jit
 def attention(
-    qkv, q_gains, k_gains, rope, places, pages, cache, out, places_stride, epsilon,
+    qkv, q_norm, k_norm, rope, metadata, pages, cache, out, metadata_stride, epsilon,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, WINDOW: tl.constexpr,
-    SPAN: tl.constexpr, PAGE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+    SPAN: tl.constexpr, PAGE: tl.constexpr, BLOCK: tl.constexpr, USE_PDL: tl.constexpr,
 ):  # fmt: skip
     """One query head of one row. Without `out`, it only stores the row's key and value."""
     head, row = tl.program_id(0), tl.program_id(1)
     kv_head, d = head // (HEADS // KV_HEADS), tl.arange(0, D)
-    slot = tl.load(places + row * places_stride, cache_modifier=".cg")
-    position = tl.load(places + row * places_stride + 1, cache_modifier=".cg").to(tl.int32)
+    slot = tl.load(metadata + row * metadata_stride, cache_modifier=".cg")
+    position = tl.load(metadata + row * metadata_stride + 1, cache_modifier=".cg").to(tl.int32)
     cache += kv_head * 2 * D
-    own = cache + _cache_rows(pages, slot, position, True, SPAN, PAGE) * (2 * KV_HEADS * D) + d
-    q_cos, q_sin = _turns(q_gains, rope + position * 2 * D, D)
-    k_cos, k_sin = _turns(k_gains, rope + position * 2 * D, D)
+    own_row = cache + _cache_rows(pages, slot, position, True, SPAN, PAGE) * (2 * KV_HEADS * D) + d
+    q_cos, q_sin = _rope_factors(q_norm, rope + position * 2 * D, D)
+    k_cos, k_sin = _rope_factors(k_norm, rope + position * 2 * D, D)
     first, block = tl.maximum(position - WINDOW + 1, 0), tl.arange(0, BLOCK)
     if out is not None:
-        keys, values = _fetch(cache, pages, slot, first + block, position, SPAN, PAGE, KV_HEADS, D)
-    _wait(OVERLAP)
+        keys, values = _load_kv(cache, pages, slot, first + block, position, SPAN, PAGE, KV_HEADS, D)
+    _wait(USE_PDL)
 
     qkv += row * (HEADS + 2 * KV_HEADS) * D
     q_at, k_at, partner = qkv + head * D, qkv + (HEADS + kv_head) * D, d ^ (D // 2)
@@ -167,83 +168,88 @@ def attention(
     k, k_partner = tl.load(k_at + d).to(tl.float32), tl.load(k_at + partner).to(tl.float32)
     value = tl.load(k_at + KV_HEADS * D + d)
     query, key = (q * q_cos + q_partner * q_sin) * D**-0.5, k * k_cos + k_partner * k_sin
-    if q_gains is not None:
+    if q_norm is not None:
         query *= tl.rsqrt(tl.sum(q * q) / D + epsilon)
         key *= tl.rsqrt(tl.sum(k * k) / D + epsilon)
     key = key.to(value.dtype)
     if head % (HEADS // KV_HEADS) == 0:
-        tl.store(own, key)
-        tl.store(own + D, value)
+        tl.store(own_row, key)
+        tl.store(own_row + D, value)
 
     if out is not None:
-        # Each of the block's lanes keeps a softmax of its own, so that the loop needs no barrier.
-        top = tl.zeros((BLOCK,), tl.float32) + tl.sum(query * key.to(tl.float32))
+        # Each lane keeps its own online softmax, so that the loop needs no barrier.
+        max_score = tl.zeros((BLOCK,), tl.float32) + tl.sum(query * key.to(tl.float32))
         total = tl.where(block == 0, 1.0, 0.0)
-        mix = total[:, None] * value.to(tl.float32)[None, :]
+        acc = total[:, None] * value.to(tl.float32)[None, :]
         for start in range(first, position, BLOCK):
             scores = tl.sum(keys.to(tl.float32) * query[None, :], 1)
             scores = tl.where(start + block < position, scores, -float("inf"))
-            higher = tl.maximum(top, scores)
-            fade, weights = tl.exp(top - higher), tl.exp(scores - higher)
-            top, total = higher, total * fade + weights
-            mix = mix * fade[:, None] + weights[:, None] * values.to(tl.float32)
-            keys, values = _fetch(
+            new_max = tl.maximum(max_score, scores)
+            rescale, weights = tl.exp(max_score - new_max), tl.exp(scores - new_max)
+            max_score, total = new_max, total * rescale + weights
+            acc = acc * rescale[:, None] + weights[:, None] * values.to(tl.float32)
+            keys, values = _load_kv(
                 cache, pages, slot, start + BLOCK + block, position, SPAN, PAGE, KV_HEADS, D
             )
-        fade = tl.exp(top - tl.max(top))
-        tl.store(out + (row * HEADS + head) * D + d, tl.sum(mix * fade[:, None], 0) / tl.sum(total * fade))
+        rescale = tl.exp(max_score - tl.max(max_score))
+        tl.store(
+            out + (row * HEADS + head) * D + d, tl.sum(acc * rescale[:, None], 0) / tl.sum(total * rescale)
+        )
 
 
 @triton.jit
-def _keep_best(chances, weights, target):
-    """Zero all but the fewest likeliest codes whose weights reach `target`, by bisecting the floats' bits."""
-    bits = chances.to(tl.int32, bitcast=True)
+def _keep_top(probs, weights, target):
+    """Keep the most likely codes until their weights sum to `target`, and set the rest to zero.
+
+    The threshold is found by binary search on the floats' bits, which avoids a sort.
+    """
+    bits = probs.to(tl.int32, bitcast=True)
     low, high = tl.full((), 0, tl.int32), tl.full((), 0x3F800001, tl.int32)  # 0, and just over 1
     while high - low > 1:
         middle = (low + high) >> 1
         reached = tl.sum(tl.where(bits >= middle, weights, 0.0))
         low = tl.where(reached >= target, middle, low)
         high = tl.where(reached == target, middle + 1, tl.where(reached < target, middle, high))
-    return tl.where(bits >= low, chances, 0.0)
+    return tl.where(bits >= low, probs, 0.0)
 
 
 @triton.jit(do_not_specialize=["index"])
 def sample(
     logits, settings, seen, codes, table, out, index, logits_stride, settings_stride, out_stride,
     SIZE: tl.constexpr, END: tl.constexpr, WIDTH: tl.constexpr,
-    BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+    BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, USE_PDL: tl.constexpr,
 ):  # fmt: skip
-    """Code `index` of one row, or -1 if its logits are not finite; and that code's vector from `table`."""
+    """Sample code `index` of one row (-1 if its logits are not finite), and look up its embedding."""
     row, ids = tl.program_id(0), tl.arange(0, BLOCK)
     settings += row * settings_stride
-    rules = settings + (4 if seen is not None else 7)
-    _wait(OVERLAP)
-    temperature, top_k, top_p = tl.load(rules), tl.load(rules + 1), tl.load(rules + 2)
+    sampling = settings + (4 if seen is not None else 7)
+    _wait(USE_PDL)
+    temperature, top_k, top_p = tl.load(sampling), tl.load(sampling + 1), tl.load(sampling + 2)
     uniform = tl.load(settings + 10 + index)
     scores = tl.load(logits + row * logits_stride + ids, ids < SIZE, -float("inf"))
     if seen is not None:
         seen += tl.load(settings).to(tl.int32) * BLOCK + ids
-        made, may_end, penalty = tl.load(settings + 1), tl.load(settings + 2), tl.load(settings + 3)
-        before = tl.where(made > 0, tl.load(seen), 0) != 0
-        scores = tl.where(before, tl.where(scores < 0, scores * penalty, scores / penalty), scores)
+        num_generated, may_end, penalty = tl.load(settings + 1), tl.load(settings + 2), tl.load(settings + 3)
+        was_seen = tl.where(num_generated > 0, tl.load(seen), 0) != 0
+        scores = tl.where(was_seen, tl.where(scores < 0, scores * penalty, scores / penalty), scores)
         scores = tl.where((ids < 2048) | (ids == tl.where(may_end > 0, END, 0)), scores, -float("inf"))
-    top, code = tl.max(tl.where(scores == scores, scores, float("inf")), 0, return_indices=True)
-    finite = tl.abs(top) < float("inf")
+    max_score, code = tl.max(tl.where(scores == scores, scores, float("inf")), 0, return_indices=True)
+    finite = tl.abs(max_score) < float("inf")
 
     if (temperature > 0) & finite:
-        chances = tl.exp((scores - top) / temperature)
+        probs = tl.exp((scores - max_score) / temperature)
         if top_k > 0:
-            chances = _keep_best(chances, 1.0, top_k)
+            probs = _keep_top(probs, 1.0, top_k)
         if top_p < 1:
-            chances = _keep_best(chances, chances, top_p * tl.sum(chances))
-        passed = (tl.cumsum(chances, 0) > uniform * tl.sum(chances)) & (chances > 0)
-        drawn = tl.min(tl.where(passed, ids, BLOCK))
-        code = tl.where(drawn < BLOCK, drawn, code)  # rounding can leave the last sum just short
+            probs = _keep_top(probs, probs, top_p * tl.sum(probs))
+        passed = (tl.cumsum(probs, 0) > uniform * tl.sum(probs)) & (probs > 0)
+        sampled = tl.min(tl.where(passed, ids, BLOCK))
+        code = tl.where(sampled < BLOCK, sampled, code)  # rounding can leave the last sum just short
     code = tl.where(uniform < 0, (-1 - uniform).to(tl.int32), code)
 
     tl.store(codes + row * 16 + index, tl.where(finite, code, -1))
     if seen is not None:
-        tl.store(seen, before | (ids == code))
+        tl.store(seen, was_seen | (ids == code))
     column = tl.arange(0, WIDTH_BLOCK)
     tl.store(
         out + row * out_stride + column,
@@ -254,28 +260,30 @@ def sample(
 
 @triton.jit
 def embed(
-    table, starts, ids, drawn, out, ids_stride, out_stride,
-    COUNT: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+    table, starts, ids, sampled, out, ids_stride, out_stride,
+    COUNT: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, USE_PDL: tl.constexpr,
 ):  # fmt: skip
     row, column = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    _wait(OVERLAP)
+    _wait(USE_PDL)
     total = tl.zeros((BLOCK,), tl.float32)
     for index in tl.static_range(COUNT):
         entry = tl.load(ids + row * ids_stride + index)
-        entry = tl.where(entry < -1, tl.load(drawn + (-2 - entry), entry < -1, 0), entry)
+        entry = tl.where(entry < -1, tl.load(sampled + (-2 - entry), entry < -1, 0), entry)
         vector = table + (tl.load(starts + index) + entry) * WIDTH
         total += tl.load(vector + column, column < tl.where(entry < 0, 0, WIDTH), 0.0).to(tl.float32)
     tl.store(out + row * out_stride + column, total, column < WIDTH)
 
 
 @triton.jit
-def carry(x, state, places, places_stride, past, body, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
-    """Fill the `past` values before one frame's `body`; or save those that will come before the next."""
+def update_conv_state(
+    x, state, metadata, metadata_stride, past, body, BLOCK: tl.constexpr, USE_PDL: tl.constexpr
+):
+    """Either fill the `past` values before one frame's `body`, or save those that the next step needs."""
     at, frame, saving = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1), tl.program_id(2)
-    _wait(OVERLAP)
-    places += frame * places_stride
-    position, offset = tl.load(places + 1), tl.load(places + 2).to(tl.int32)
-    source, target = tl.load(places + 3), tl.load(places + 4)
+    _wait(USE_PDL)
+    metadata += frame * metadata_stride
+    position, offset = tl.load(metadata + 1), tl.load(metadata + 2).to(tl.int32)
+    source, target = tl.load(metadata + 3), tl.load(metadata + 4)
     if (saving == 0) | (target >= 0):
         since = (offset + saving) * body + at - past  # counted from the stream's first value in this batch
         recent, wanted = since >= 0, at < past

@@ -1,74 +1,74 @@
-"""The kernels that `paged` launches. `kernels` explains OVERLAP."""
+"""The kernels that `paged` launches. `kernels` explains USE_PDL."""
 
 # mypy: ignore-errors
 
 import triton
 import triton.language as tl
 
-from .kernels import _turns, _wait
+from .kernels import _rope_factors, _wait
 
 
 @triton.jit
-def _rotate(at, mask, gains, angles, epsilon, D: tl.constexpr):
-    """The heads that begin at the addresses `at`, after their norm and RoPE."""
+def _rotate(at, mask, norm_weights, angles, epsilon, D: tl.constexpr):
+    """Load the heads at the addresses `at`, and apply QK-norm and RoPE."""
     d = tl.arange(0, D)
     x = tl.load(at + d[None, :], mask, 0.0).to(tl.float32)
     if angles is not None:
-        cos, sin = _turns(gains, angles, D)
+        cos, sin = _rope_factors(norm_weights, angles, D)
         partner = tl.load(at + (d ^ (D // 2))[None, :], mask, 0.0).to(tl.float32)
-        scale = tl.rsqrt(tl.sum(x * x, 1) / D + epsilon)[:, None] if gains is not None else 1.0
+        scale = tl.rsqrt(tl.sum(x * x, 1) / D + epsilon)[:, None] if norm_weights is not None else 1.0
         x = (x * cos[None, :] + partner * sin[None, :]) * scale
     return x
 
 
 @triton.jit
-def store(
-    qkv, q_gains, k_gains, rope, places, pages, cache, queries, places_stride, pages_stride, epsilon,
+def store_kv(
+    qkv, q_norm, k_norm, rope, metadata, pages, cache, queries, metadata_stride, pages_stride, epsilon,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, GROUP: tl.constexpr,
-    PAGE: tl.constexpr, OVERLAP: tl.constexpr,
+    PAGE: tl.constexpr, USE_PDL: tl.constexpr,
 ):  # fmt: skip
-    """One token's key and value head, and the query heads that share them."""
+    """Process one KV head of one token, and the query heads that share it."""
     row, kv_head, d = tl.program_id(0), tl.program_id(1), tl.arange(0, D)[None, :]
-    _wait(OVERLAP)
-    slot, position = tl.load(places + row * places_stride), tl.load(places + row * places_stride + 1)
+    _wait(USE_PDL)
+    slot, position = tl.load(metadata + row * metadata_stride), tl.load(metadata + row * metadata_stride + 1)
     page = tl.load(pages + slot * pages_stride + position // PAGE)
     angles = rope + position * 2 * D if rope is not None else None
     qkv += row * (HEADS + 2 * KV_HEADS) * D
 
     member = tl.arange(0, GROUP)[:, None]
-    head, real = kv_head * (HEADS // KV_HEADS) + member, member < HEADS // KV_HEADS
-    query = _rotate(qkv + head * D, real, q_gains, angles, epsilon, D)
-    tl.store(queries + (row * HEADS + head) * D + d, query, real)
+    head, valid = kv_head * (HEADS // KV_HEADS) + member, member < HEADS // KV_HEADS
+    query = _rotate(qkv + head * D, valid, q_norm, angles, epsilon, D)
+    tl.store(queries + (row * HEADS + head) * D + d, query, valid)
 
     one = tl.arange(0, 1)[:, None]
     key = qkv + (HEADS + kv_head + one) * D
     cache += ((page * PAGE + position % PAGE) * KV_HEADS + kv_head) * 2 * D
-    tl.store(cache + d, _rotate(key, one == 0, k_gains, angles, epsilon, D))
+    tl.store(cache + d, _rotate(key, one == 0, k_norm, angles, epsilon, D))
     tl.store(cache + D + d, tl.load(key + KV_HEADS * D + d))
 
 
 @triton.jit
 def attend(
-    queries, places, pages, cache, out, weights, places_stride, pages_stride,
+    queries, metadata, pages, cache, out, weights, metadata_stride, pages_stride,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, D: tl.constexpr, GROUP: tl.constexpr,
-    TOKENS: tl.constexpr, SPLITS: tl.constexpr, PAGE: tl.constexpr, OVERLAP: tl.constexpr,
+    TOKENS: tl.constexpr, SPLITS: tl.constexpr, PAGE: tl.constexpr, USE_PDL: tl.constexpr,
 ):  # fmt: skip
-    """One tile's queries of one key head, over one split of the context, with a running softmax."""
+    """Attend from one tile's queries to one split of one KV head's context, with an online softmax."""
     kv_head, split, row = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    _wait(OVERLAP)
-    places += row * places_stride
-    count = tl.load(places + 2).to(tl.int32)
+    _wait(USE_PDL)
+    metadata += row * metadata_stride
+    count = tl.load(metadata + 2).to(tl.int32)
     if count > 0:
-        pages += tl.load(places) * pages_stride
-        position = tl.load(places + 1).to(tl.int32)
+        pages += tl.load(metadata) * pages_stride
+        position = tl.load(metadata + 1).to(tl.int32)
         lane, d, within = tl.arange(0, TOKENS * GROUP), tl.arange(0, D)[None, :], tl.arange(0, PAGE)
         token, member = lane // GROUP, lane % GROUP
-        real = (token < count) & (member < HEADS // KV_HEADS)
+        valid = (token < count) & (member < HEADS // KV_HEADS)
         head = (row + token) * HEADS + kv_head * (HEADS // KV_HEADS) + member
-        query = tl.load(queries + head[:, None] * D + d, real[:, None], 0.0)
+        query = tl.load(queries + head[:, None] * D + d, valid[:, None], 0.0)
 
-        top = tl.full((TOKENS * GROUP,), -1e30, tl.float32)  # finite, for a split that holds no key
-        total, mix = tl.zeros_like(top), tl.zeros((TOKENS * GROUP, D), tl.float32)
+        max_score = tl.full((TOKENS * GROUP,), -1e30, tl.float32)  # finite, since a split may be empty
+        total, acc = tl.zeros_like(max_score), tl.zeros((TOKENS * GROUP, D), tl.float32)
         page_count = tl.cdiv(position + count, PAGE)
         share = tl.cdiv(page_count, SPLITS)
         offsets = (within[:, None] * KV_HEADS + kv_head) * 2 * D + d
@@ -78,25 +78,25 @@ def attend(
             keys, values = tl.load(page + offsets, written, 0.0), tl.load(page + offsets + D, written, 0.0)
             scores = tl.dot(query, tl.trans(keys), input_precision="tf32x3") * D**-0.5
             scores = tl.where(at[None, :] <= (position + token)[:, None], scores, -float("inf"))
-            higher = tl.maximum(top, tl.max(scores, 1))
-            fade, chances = tl.exp(top - higher), tl.exp(scores - higher[:, None])
-            top, total = higher, total * fade + tl.sum(chances, 1)
-            mix = tl.dot(chances.to(values.dtype), values, mix * fade[:, None], input_precision="tf32x3")
+            new_max = tl.maximum(max_score, tl.max(scores, 1))
+            rescale, probs = tl.exp(max_score - new_max), tl.exp(scores - new_max[:, None])
+            max_score, total = new_max, total * rescale + tl.sum(probs, 1)
+            acc = tl.dot(probs.to(values.dtype), values, acc * rescale[:, None], input_precision="tf32x3")
 
         total = tl.maximum(total, 1e-30)
         part = head * SPLITS + split
-        tl.store(out + part[:, None] * D + d, mix / total[:, None], real[:, None])
+        tl.store(out + part[:, None] * D + d, acc / total[:, None], valid[:, None])
         if weights is not None:
-            tl.store(weights + part, top + tl.log(total), real)
+            tl.store(weights + part, max_score + tl.log(total), valid)
 
 
 @triton.jit
-def join(parts, weights, out, SPLITS: tl.constexpr, D: tl.constexpr, OVERLAP: tl.constexpr):
-    """One head's splits, each by its share of the softmax."""
+def merge_splits(parts, weights, out, SPLITS: tl.constexpr, D: tl.constexpr, USE_PDL: tl.constexpr):
+    """Combine one head's splits, each weighted by its share of the softmax."""
     head, d = tl.program_id(0), tl.arange(0, D)
     part = head * SPLITS + tl.arange(0, SPLITS)
-    _wait(OVERLAP)
-    logs = tl.load(weights + part)
-    shares = tl.exp(logs - tl.max(logs))
-    mix = tl.sum(tl.load(parts + part[:, None] * D + d[None, :]) * shares[:, None], 0)
-    tl.store(out + head * D + d, mix / tl.sum(shares))
+    _wait(USE_PDL)
+    log_sums = tl.load(weights + part)
+    shares = tl.exp(log_sums - tl.max(log_sums))
+    acc = tl.sum(tl.load(parts + part[:, None] * D + d[None, :]) * shares[:, None], 0)
+    tl.store(out + head * D + d, acc / tl.sum(shares))

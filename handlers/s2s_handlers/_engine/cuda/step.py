@@ -1,4 +1,4 @@
-"""Each step is one graph: a table goes up from pinned memory, and the result comes down to it."""
+"""Runs a model's step as one CUDA graph, including the copies from and to pinned host memory."""
 
 import timeit
 from bisect import bisect_left
@@ -9,27 +9,27 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .ops import Card
+from .ops import GPU
 
 
-def batch_sizes(most: int, least: int = 1) -> list[int]:
+def batch_sizes(largest: int, smallest: int = 1) -> list[int]:
     sizes = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
-    return [*(size for size in sizes if least <= size < most), most]
+    return [*(size for size in sizes if smallest <= size < largest), largest]
 
 
-class Step:
-    """A function of a table, which is padded to the next size that has a graph."""
+class GraphStep:
+    """A function whose whole input is one table. The table is padded to the next size that has a graph."""
 
     def __init__(
         self,
-        card: Card,
+        gpu: GPU,
         function: Callable[[Tensor], Tensor | None],
         sizes: Sequence[int],
         padding: Sequence[float],
         dtype: torch.dtype,
     ) -> None:
-        self.sizes, self._card, self._function = sizes, card, function
-        self._cuda = card.device.type == "cuda"  # else Triton's interpreter runs it, without graphs
+        self.sizes, self._gpu, self._function = sizes, gpu, function
+        self._cuda = gpu.device.type == "cuda"  # else Triton's interpreter runs it, without graphs
         self._table = torch.tensor([padding] * sizes[-1], dtype=dtype, pin_memory=self._cuda)
         self._rows = self._table.numpy()
         self._padding = self._rows[0].copy()
@@ -38,7 +38,7 @@ class Step:
         self._done = torch.cuda.Event() if self._cuda else None
 
     def run(self, size: int) -> None:
-        result = self._function(self._table[:size].to(self._card.device, non_blocking=True))
+        result = self._function(self._table[:size].to(self._gpu.device, non_blocking=True))
         if result is not None:
             if self._result is None:
                 shape = self.sizes[-1], result.shape[1]
@@ -54,10 +54,10 @@ class Step:
                 self.run(size)
             finally:
                 graph.capture_end()
-            graph.replay()  # the first launch uploads it
+            graph.replay()  # the first launch is slow, because it uploads the graph
 
     def seconds(self, size: int) -> float:
-        """How long a graph takes on padding alone: the best of three."""
+        """How long the graph of this size takes on padding rows: the best of three runs."""
 
         def run() -> None:
             self.start(self._padding[None].repeat(size, 0))
@@ -89,15 +89,15 @@ class Step:
         return self.result(len(rows))
 
 
-def compile_steps(card: Card, steps: Sequence[Step]) -> None:
-    with card.compile_only():
+def compile_steps(gpu: GPU, steps: Sequence[GraphStep]) -> None:
+    with gpu.compile_only():
         for step in steps:
             for size in step.sizes:
                 step.run(size)
 
 
-def capture_steps(steps: Sequence[Step]) -> None:
-    """Their graphs share one pool of memory, so the step that needs the most should come first."""
+def capture_steps(steps: Sequence[GraphStep]) -> None:
+    """The graphs share one memory pool, so pass the step that needs the most memory first."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     pool = torch.cuda.graph_pool_handle()

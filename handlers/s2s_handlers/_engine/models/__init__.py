@@ -1,4 +1,4 @@
-"""A package for each model, all laid out alike.
+"""A package for each model. All have the same layout.
 
 | Module     | Runs in     | Job                                                            |
 |------------|-------------|----------------------------------------------------------------|

@@ -31,7 +31,7 @@ def check_recording(recording: Audio, transcript: str) -> None:
 
 
 def clone(model: Path, recording: Audio, transcript: str = "") -> Voice:
-    """With a transcript the clone is in-context; without, it is the speaker vector alone."""
+    """With a transcript the clone is in-context; without one, it is only the speaker vector."""
     import torch
 
     from s2s_handlers._engine.models.qwen3_tts.network.load import load_codec_encoder, load_speaker_encoder
@@ -43,7 +43,7 @@ def clone(model: Path, recording: Audio, transcript: str = "") -> Voice:
         vector = load_speaker_encoder(model)(torch.tensor(samples)).numpy()
         if not transcript.strip():
             return Voice(vector=vector)
-        # Speech continues from these frames, and would open with the last sound of an abrupt ending.
+        # Speech continues from these frames, so after an abrupt ending it would start with that sound.
         padded = np.concatenate([samples, silence(SAMPLE_RATE // 2)])
         frames = load_codec_encoder(model)(torch.tensor(padded)).numpy()
     except CheckpointError as error:

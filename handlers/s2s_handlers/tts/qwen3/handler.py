@@ -25,9 +25,9 @@ from .live import LiveFeed, has_words
 from .options import (
     LANGUAGE_NAMES,
     Frames,
-    Manner,
     Options,
     Penalty,
+    SpeechSettings,
     Temperature,
     TextFeed,
     TopK,
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 FILES = ("*.json", "*.txt", "*.safetensors")
 DEFAULT_SPEAKER = "ryan"
-WAIT_FOR_A_ROW_SECONDS = 10  # in the middle of a job; at its start a full engine refuses at once
+WAIT_FOR_SLOT_SECONDS = 10  # for a job's later sentences; a full engine refuses its first at once
 
 
 def default_model(backend: backends.Backend) -> str:
@@ -132,27 +132,27 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
         return self._max_calls
 
     def check(self, settings: Settings) -> None:
-        self._manner(settings)
+        self._resolve_settings(settings)
 
     def close(self) -> None:
         self.engine.close()
 
     def process(self, items: Iterator[Text], job: Job) -> Iterator[Text | Audio]:
-        manner = self._manner(job.settings)
+        speech = self._resolve_settings(job.settings)
         with engine_errors_explained():
-            yield from (self._speak_live if job.settings.live_text else self._speak)(items, manner, job)
+            yield from (self._speak_live if job.settings.live_text else self._speak)(items, speech, job)
 
     def speak_without_waiting(self, text: str, job: Job) -> AsyncIterable[Audio] | None:
-        """For the speech API's event loop. The stream holds its row until the job is cancelled."""
+        """For the speech API's event loop. The stream holds its slot until the job is cancelled."""
         if not has_words(self._tokenizer.clean(text)):
             return None
-        manner = self._manner(job.settings)
+        speech = self._resolve_settings(job.settings)
         with engine_errors_explained():
-            stream = self._submit(self._tokenizer.encode(text), manner, job, finished=True)
-        return Utterance(stream, manner.options, job)
+            stream = self._submit(self._tokenizer.encode(text), speech, job, finished=True)
+        return Utterance(stream, speech.options, job)
 
-    def _speak(self, items: Iterator[Text], manner: Manner, job: Job) -> Iterator[Text | Audio]:
-        patience = 0.0
+    def _speak(self, items: Iterator[Text], speech: SpeechSettings, job: Job) -> Iterator[Text | Audio]:
+        wait_seconds = 0.0
         for item in items:
             if job.cancelled:
                 return
@@ -160,41 +160,41 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
                 yield item
                 continue
             tokens = self._tokenizer.encode(item.text)
-            stream = self._submit(tokens, manner, job, finished=True, patience=patience)
+            stream = self._submit(tokens, speech, job, finished=True, wait_seconds=wait_seconds)
             try:
                 yield item
-                yield from Utterance(stream, manner.options, job)
+                yield from Utterance(stream, speech.options, job)
             finally:
                 stream.cancel()
-            patience = WAIT_FOR_A_ROW_SECONDS
+            wait_seconds = WAIT_FOR_SLOT_SECONDS
 
-    def _speak_live(self, items: Iterator[Text], manner: Manner, job: Job) -> Iterator[Text | Audio]:
+    def _speak_live(self, items: Iterator[Text], speech: SpeechSettings, job: Job) -> Iterator[Text | Audio]:
         feed, seconds = LiveFeed(items, self._tokenizer), 0.0
-        feed.wait_for(self._prompts.tokens_to_start(manner.voice))
+        feed.wait_for(self._prompts.tokens_to_start(speech.voice))
         if feed.has_words and feed.tokens and not job.cancelled:
-            stream = self._submit(feed.tokens, manner, job, finished=feed.finished)
+            stream = self._submit(feed.tokens, speech, job, finished=feed.finished)
             try:
                 feed.start(stream)
-                for audio in Utterance(stream, manner.options, job, feed):
-                    yield from feed.begun_by(seconds)
+                for audio in Utterance(stream, speech.options, job, feed):
+                    yield from feed.spoken_by(seconds)
                     yield audio
                     seconds += audio.seconds
             finally:
                 stream.cancel()
         if feed.error:
             raise feed.error
-        yield from feed.begun_by(math.inf)
+        yield from feed.spoken_by(math.inf)
 
     def _submit(
-        self, tokens: list[int], manner: Manner, job: Job, *, finished: bool, patience: float = 0
+        self, tokens: list[int], speech: SpeechSettings, job: Job, *, finished: bool, wait_seconds: float = 0
     ) -> Stream:
-        options = manner.options
+        options = speech.options
         prompt = self._prompts.build(
             tokens,
-            manner.voice,
-            manner.language,
-            manner.instruction,
-            streamed=manner.streamed,
+            speech.voice,
+            speech.language,
+            speech.instruction,
+            streamed=speech.streamed,
             finished=finished,
         )
         if (rows := len(prompt.rows)) >= (context := self.engine.ready.context):
@@ -209,7 +209,7 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
             options.chunk_frames,
             not finished,
         )
-        give_up = time.monotonic() + patience
+        give_up = time.monotonic() + wait_seconds
         while True:
             try:
                 stream = self.engine.submit(request)
@@ -219,11 +219,11 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
                     raise
                 job.sleep(0.01)
         job.on_cancel(stream.cancel)
-        if (deadline := job.deadline()) > time.monotonic():  # the engine takes a new stream to be due now
+        if (deadline := job.deadline()) > time.monotonic():  # otherwise a new stream is due now
             stream.set_deadline(deadline)
         return stream
 
-    def _manner(self, settings: Settings) -> Manner:
+    def _resolve_settings(self, settings: Settings) -> SpeechSettings:
         config, overrides = self._config, settings.tts_options
         options = Options.read({**self._options, **overrides})
         instruction = (settings.style or self._instruct or "").strip()
@@ -238,10 +238,10 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
         spoken = settings.language or options.language or settings.last_language or "auto"
         language = self._pick_language(overrides.get("language")) or language_name(config, spoken) or "auto"
         voice = self._pick_voice(settings.voice or self._voice)
-        return Manner(options, voice, language, instruction, settings.live_text or feed == "streamed")
+        return SpeechSettings(options, voice, language, instruction, settings.live_text or feed == "streamed")
 
     def _pick_language(self, language: str | None) -> str | None:
-        """For one that was asked of this model by name, which unlike a call's language must be known."""
+        """For a language set on this model. Unlike a call's language, it must be one that the model has."""
         name = language_name(self._config, language) if language else None
         if language and not name:
             known = ", ".join(["auto", *self._config.languages])
@@ -275,10 +275,10 @@ class Qwen3TTS(Handler[Text, Text | Audio]):
         return voice
 
     def _warm_up(self) -> None:
-        """One request by the whole path, which also fills the default voice's caches."""
-        manner = self._manner(Settings(tts_options={"max_frames": 2, "ignore_eos": True}))
+        """Run one request end to end, which also fills the default voice's caches."""
+        speech = self._resolve_settings(Settings(tts_options={"max_frames": 2, "ignore_eos": True}))
         try:
-            list(self._submit(self._tokenizer.encode("Hello."), manner, Job(), finished=True))
+            list(self._submit(self._tokenizer.encode("Hello."), speech, Job(), finished=True))
         except BaseException as error:
             self.close()
             if isinstance(error, EngineError):

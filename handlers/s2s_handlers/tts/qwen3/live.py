@@ -8,7 +8,7 @@ from s2s import Text
 from s2s_handlers._engine.models.qwen3_tts.client import Stream
 from s2s_handlers._engine.models.qwen3_tts.network.tokenizer import LiveText, TextTokenizer
 
-TOKENS_A_SECOND = 3.5  # of ordinary speech
+TOKENS_PER_SECOND = 3.5  # of ordinary speech
 
 
 class LiveFeed:
@@ -38,9 +38,9 @@ class LiveFeed:
 
         threading.Thread(target=feed, name="s2s-qwen3-text", daemon=True).start()
 
-    def begun_by(self, seconds: float) -> Iterator[Text]:
-        """The further fragments that speech has reached. An estimate: the talker reads ahead of its voice."""
-        while self._unspoken and self._unspoken[0][0] <= seconds * TOKENS_A_SECOND:
+    def spoken_by(self, seconds: float) -> Iterator[Text]:
+        """Yield the fragments that the speech has reached. This is an estimate: the talker reads ahead."""
+        while self._unspoken and self._unspoken[0][0] <= seconds * TOKENS_PER_SECOND:
             yield self._unspoken.popleft()[1]
 
     def _read(self) -> list[int]:
@@ -55,5 +55,5 @@ class LiveFeed:
 
 
 def has_words(text: str) -> bool:
-    """Text without any is not given to the model, which would answer with silence or babble."""
+    """Text without words is not sent to the model, which would produce silence or babble."""
     return any(map(str.isalnum, text))

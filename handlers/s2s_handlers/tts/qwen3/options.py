@@ -1,4 +1,4 @@
-"""The options that a request may override, and what they and its settings come to."""
+"""The options that a request may override, and the settings that result for one job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,11 +56,11 @@ class Options(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            key = str(fault["loc"][0])
+            problem = error.errors()[0]
+            key = str(problem["loc"][0])
             if key not in cls.model_fields:
                 raise SettingError(key, f"Qwen3-TTS has no option {key!r}.") from None
-            raise SettingError(key, f"{key} cannot be {values[key]!r}: {fault['msg']}.") from None
+            raise SettingError(key, f"{key} cannot be {values[key]!r}: {problem['msg']}.") from None
 
     def sampling(self) -> Sampling:
         subtalker = self.subtalker_temperature
@@ -71,8 +71,8 @@ class Options(BaseModel):
 
 
 @dataclass(frozen=True)
-class Manner:
-    """How one job speaks; it holds for all of the job's utterances."""
+class SpeechSettings:
+    """The resolved settings for all of one job's utterances."""
 
     options: Options
     voice: Voice

@@ -1,4 +1,4 @@
-"""Watches an utterance's loudness: trims the silence before it, and notices when it has died away."""
+"""Trims the silence at the start of an utterance, and detects when it has been silent for too long."""
 
 import numpy as np
 
@@ -11,25 +11,25 @@ LEAD_IN = SAMPLE_RATE * 40 // 1000  # kept before the first audible sample, for 
 LONGEST_PAUSE_SECONDS = 4
 
 
-class SilenceWatch:
+class SilenceTracker:
     def __init__(self, trim: bool) -> None:
         self.heard = False
-        self._trim = trim
+        self._trim_leading = trim
         self._quiet = 0  # samples in the latest run of silent chunks
         self._lead_in: Samples = np.zeros(0, np.float32)
 
     @property
-    def died_away(self) -> bool:
+    def silent_too_long(self) -> bool:
         return self._quiet >= LONGEST_PAUSE_SECONDS * SAMPLE_RATE
 
-    def pass_on(self, samples: Samples) -> Samples:
-        """What to play of the next chunk, which may be nothing."""
+    def trim(self, samples: Samples) -> Samples:
+        """Returns the part of the next chunk to play, which may be empty."""
         levels = np.abs(samples)
         if not np.isfinite(peak := levels.max()):
             raise S2SError("Qwen3-TTS made NaN samples. Try tts.dtype=float32, or fetch the model again.")
         audible = peak > AUDIBLE
         self._quiet = 0 if audible else self._quiet + len(samples)
-        if self._trim and not self.heard:
+        if self._trim_leading and not self.heard:
             onset = len(self._lead_in) + (int((levels > AUDIBLE).argmax()) if audible else len(samples))
             samples = np.concatenate([self._lead_in, samples])[max(0, onset - LEAD_IN) :]
             if not audible:

@@ -1,4 +1,4 @@
-"""One stream of the engine as audio to play, until it ends. One that runs away raises `CutShort`."""
+"""Turns one engine stream into audio to play. If the model does not stop, it raises `CutShort`."""
 
 from collections.abc import AsyncIterator, Iterator
 
@@ -10,11 +10,11 @@ from s2s_handlers._shared.engine import engine_errors_explained
 
 from .live import LiveFeed
 from .options import Options
-from .silence import LONGEST_PAUSE_SECONDS, SilenceWatch
+from .silence import LONGEST_PAUSE_SECONDS, SilenceTracker
 
 
 def frame_cap(tokens: int) -> int:
-    """3.2 s and 0.8 s a token: about three times what ordinary speech takes."""
+    """3.2 s plus 0.8 s per token: about three times what ordinary speech takes."""
     return 40 + 10 * tokens
 
 
@@ -23,36 +23,36 @@ class Utterance:
 
     def __init__(self, stream: Stream, options: Options, job: Job, feed: LiveFeed | None = None) -> None:
         self._stream, self._options, self._job, self._feed = stream, options, job, feed
-        self._watch = SilenceWatch(options.trim_silence)
+        self._silence = SilenceTracker(options.trim_silence)
         self._frames = 0
 
     def __iter__(self) -> Iterator[Audio]:
         for samples in self._stream:
-            yield from self._pass_on(samples)
-            if self._runaway():
+            yield from self._playable(samples)
+            if self._reason_to_cut():
                 break
         self._finish()
 
     async def __aiter__(self) -> AsyncIterator[Audio]:
         with engine_errors_explained():
             async for samples in self._stream:
-                for audio in self._pass_on(samples):
+                for audio in self._playable(samples):
                     yield audio
-                if self._runaway():
+                if self._reason_to_cut():
                     break
         self._finish()
 
-    def _pass_on(self, samples: Samples) -> Iterator[Audio]:
+    def _playable(self, samples: Samples) -> Iterator[Audio]:
         self._frames += len(samples) // FRAME_SAMPLES
         self._job.keep_alive()  # leading silence yields nothing
-        if len(playable := self._watch.pass_on(samples)):
+        if len(playable := self._silence.trim(samples)):
             yield Audio(playable, SAMPLE_RATE)
             self._stream.set_deadline(self._job.deadline())
 
-    def _runaway(self) -> str | None:
-        """Why to cut it here. The engine caps all but live text, whose length comes late."""
+    def _reason_to_cut(self) -> str | None:
+        """The engine limits the length itself, except for live text, whose length it cannot know at first."""
         options, feed = self._options, self._feed
-        if self._watch.died_away and not options.ignore_eos:
+        if self._silence.silent_too_long and not options.ignore_eos:
             return f"it had been silent for {LONGEST_PAUSE_SECONDS} s"
         if feed and feed.finished and not options.max_frames and self._frames >= frame_cap(len(feed.tokens)):
             return "that is too long for its text"
@@ -62,9 +62,9 @@ class Utterance:
         options, stop = self._options, self._stream.stop
         if stop == "cancelled":
             return
-        if not self._watch.heard:
+        if not self._silence.heard:
             raise S2SError("Qwen3-TTS made nothing but silence.")
-        cut = None if stop else self._runaway()
+        cut = None if stop else self._reason_to_cut()
         if stop == "max_frames":
             if self._frames == self._job.settings.tts_options.get("max_frames"):
                 return  # the length that this request asked for

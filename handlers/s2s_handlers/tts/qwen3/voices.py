@@ -48,7 +48,7 @@ class VoiceLibrary:
             raise S2SError(f"Cannot read the saved voice {name!r}: {error}.") from error
 
     def save(self, name: str, voice: Voice) -> Path:
-        """A voice of that name stays whole until the new one is."""
+        """The write is atomic, so a failure leaves an existing voice of that name intact."""
         assert voice.vector is not None
         path, tensors = self.path(name), {"speaker_vector": voice.vector}
         if voice.frames is not None:
@@ -85,15 +85,15 @@ class VoiceLibrary:
 def _read(path: Path, identity: tuple[int, ...]) -> Voice:
     """`identity` changes with the file, so that a replaced voice is read again."""
     with safe_open(path, "np") as file:
-        facts = file.metadata() or {}
-        if facts.get("format") != FORMAT:
+        metadata = file.metadata() or {}
+        if metadata.get("format") != FORMAT:
             raise ValueError("it is not a voice file")
-        if facts.get("version") != str(VERSION):
-            raise ValueError(f"its format version is {facts.get('version')}; upgrade s2s to use it")
+        if metadata.get("version") != str(VERSION):
+            raise ValueError(f"its format version is {metadata.get('version')}; upgrade s2s to use it")
         vector = file.get_tensor("speaker_vector").astype(np.float32)
         frames = file.get_tensor("frames").astype(np.int64) if "frames" in file.keys() else None  # noqa: SIM118
     if vector.ndim != 1 or not np.isfinite(vector).all():
         raise ValueError("its speaker vector is damaged")
     if frames is not None and (frames.shape[1:] != (FRAME_CODES,) or (frames // CODEBOOK_SIZE).any()):
         raise ValueError("its frames are damaged")
-    return Voice(vector=vector, frames=frames, transcript=facts.get("transcript", ""))
+    return Voice(vector=vector, frames=frames, transcript=metadata.get("transcript", ""))

@@ -51,31 +51,35 @@ def advance(runner, now):
     """Run one step, or return None if there is none. Each output also gets the codes behind its samples."""
     if not (offer := runner.offer(now)):
         return None
-    before = {stream: (row, row.delivered) for stream, row in runner.rows.items()}
+    before = {stream: (seq, seq.num_delivered) for stream, seq in runner.sequences.items()}
     outputs = []
     for output in offer.run():
-        row, start = before[output.stream]
-        codes = row.frames[row.first + start : row.first + row.delivered] if output.samples else []
+        seq, start = before[output.stream]
+        codes = (
+            seq.frames[seq.num_reference + start : seq.num_reference + seq.num_delivered]
+            if output.samples
+            else []
+        )
         outputs.append(SimpleNamespace(**vars(output), codes=codes))
     return outputs
 
 
 def run(backend, requests, gap=0, cancel=None, chunks=(2, 2, 4, 8)):
-    """One arrives every `gap` steps, as rows allow. `cancel` maps a request to the frame at which it goes."""
+    """A request arrives every `gap` steps, if a slot is free. `cancel` maps one to the frame it stops at."""
     steps, waiting, cancel = itertools.count(), list(enumerate(requests)), cancel or {}
     heard, step = [Heard() for _ in requests], 0
-    loop = SpeechRunner(backend, Profile(chunk_frames=chunks), lambda: step * 0.01)
-    while waiting or loop.rows:
+    runner = SpeechRunner(backend, Profile(chunk_frames=chunks), lambda: step * 0.01)
+    while waiting or runner.sequences:
         step = next(steps)
-        while waiting and waiting[0][0] * gap <= step and len(loop.rows) < backend.limits.streams:
-            loop.take(Submit(*waiting.pop(0)))
-        for output in advance(loop, step * 0.01) or ():
+        while waiting and waiting[0][0] * gap <= step and len(runner.sequences) < backend.limits.streams:
+            runner.take(Submit(*waiting.pop(0)))
+        for output in advance(runner, step * 0.01) or ():
             listener = heard[output.stream]
             listener.chunks += [np.frombuffer(output.samples, np.float32)] if output.samples else []
             listener.codes += output.codes
             listener.stop = output.stop
-            loop.take(Pace(output.stream, len(listener.codes), None))
+            runner.take(Pace(output.stream, len(listener.codes), None))
         for stream, frame in cancel.items():
-            if stream in loop.rows and loop.rows[stream].made >= frame:
-                loop.take(Cancel(stream))
+            if stream in runner.sequences and runner.sequences[stream].num_generated >= frame:
+                runner.take(Cancel(stream))
     return heard

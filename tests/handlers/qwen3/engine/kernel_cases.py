@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from s2s_handlers._engine.common.config import StackConfig
-from s2s_handlers._engine.cuda.ops import Card, Memory
+from s2s_handlers._engine.cuda.ops import GPU, KVCache
 from s2s_handlers._engine.models.qwen3_tts import startup
 from s2s_handlers._engine.models.qwen3_tts.fast import check
 from s2s_handlers._engine.models.qwen3_tts.messages import Setup
 from s2s_handlers._engine.models.qwen3_tts.network.load import load_codec, load_talker
-from s2s_handlers._engine.models.qwen3_tts.network.sampling import draw, restrict
+from s2s_handlers._engine.models.qwen3_tts.network.sampling import apply_first_code_rules, sample
 from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
 from tests.handlers.qwen3.engine import crowd
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-CARD = Card.of(DEVICE)
+TEST_GPU = GPU.of(DEVICE)
 SMALL = Profile(max_streams=2, batch_rows=16, batch_frames=4)
 END = 2150
 
@@ -45,7 +45,7 @@ def test_a_crowd_with_a_cancellation_gets_the_plain_networks_codes_and_audio(che
         np.testing.assert_allclose(ours.samples, plain.samples, atol=1e-4)
 
 
-def test_the_check_passes_a_sound_path_and_catches_wrong_weights_and_nan(checkpoint):
+def test_the_check_passes_a_correct_path_and_catches_wrong_weights_and_nan(checkpoint):
     folder = checkpoint("tiny-equal")
     setup = Setup(folder, profile=Profile(max_streams=1, batch_rows=16, batch_frames=1))
     expected = check.plain_logits(startup.load_talker(folder)), check.plain_samples(load_codec(folder))
@@ -55,10 +55,10 @@ def test_the_check_passes_a_sound_path_and_catches_wrong_weights_and_nan(checkpo
     assert found.snr_db > 45
 
     fast.codec._table.fill_(torch.nan)
-    with pytest.raises(check.CodecDisagreement):
+    with pytest.raises(check.CodecMismatch):
         check.check_codec(fast, expected[1])
     fast.talker.stack._layers[1].down.weight.neg_()
-    with pytest.raises(check.Disagreement, match="logits are off"):
+    with pytest.raises(check.FastPathMismatch, match="logits are off"):
         check.check(fast, *expected)
 
 
@@ -67,7 +67,7 @@ def test_start_up_falls_back_to_a_float32_codec_and_then_to_the_plain_network(
 ):
     def disagree(backend, *_):
         tried.append(backend.codec._convs[-1].state.dtype)
-        raise check.CodecDisagreement("its codec gave NaN")
+        raise check.CodecMismatch("its codec gave NaN")
 
     tried = []
     monkeypatch.setattr(check, "check", disagree)
@@ -85,7 +85,7 @@ def test_the_profile_sets_the_codecs_precision_and_caps_the_memory(checkpoint, m
 
     monkeypatch.setattr(check, "check", lambda *_: None)
     assert opened(codec_dtype="float32").codec._convs[-1].state.dtype == torch.float32
-    with pytest.raises(MemoryError, match="card's memory"):
+    with pytest.raises(MemoryError, match="GPU's memory"):
         opened(memory_gb=startup.CONTEXT_BYTES / 1e9)
 
 
@@ -96,10 +96,12 @@ def test_attention_reads_scattered_pages_and_a_ring_that_has_wrapped(window):
     cache, pages = torch.full((1, 320, 2, 2, 32), torch.nan), torch.tensor([[0, 0, 0], [4, 1, 3]])
     for at in range(position):
         cache[0, 128 + at % 128 if window else pages[1, at // 64] * 64 + at % 64] = past[at]
-    memory = Memory(cache.to(DEVICE), *((128, None) if window else (192, pages.to(DEVICE))))
+    kv_cache = KVCache(cache.to(DEVICE), *((128, None) if window else (192, pages.to(DEVICE))))
     still = torch.cat([torch.ones(position + 1, 32), torch.zeros(position + 1, 32)], 1).to(DEVICE)
-    places = torch.tensor([[1, position]], device=DEVICE)
-    found = CARD.attention(qkv.view(1, -1).to(DEVICE), (None, None), still, places, memory, 0, config, False)
+    metadata = torch.tensor([[1, position]], device=DEVICE)
+    found = TEST_GPU.attention(
+        qkv.view(1, -1).to(DEVICE), (None, None), still, metadata, kv_cache, 0, config, False
+    )
 
     known = torch.cat([past, torch.stack([qkv[4:6], qkv[6:]], 1)[None]])[-(window or 999) :]
     keys, values = known.repeat_interleave(2, 1).permute(2, 1, 0, 3)
@@ -107,7 +109,7 @@ def test_attention_reads_scattered_pages_and_a_ring_that_has_wrapped(window):
     torch.testing.assert_close(found.cpu(), expected.view(1, -1), atol=1e-5, rtol=0)
 
 
-def test_code_0_is_drawn_by_the_plain_rules():
+def test_code_0_is_sampled_by_the_plain_rules():
     rules = [(0.9, 50, 1.0), (0, 50, 1.0), (1.5, 0, 0.5), (0.7, 5, 0.8), (1.0, 1, 1.0), (0.01, 9999, 1.0)] * 4
     count = len(rules)
     logits, seen, chances = 2 * torch.randn(count, 3072), torch.rand(count, 4096) < 0.3, torch.rand(count)
@@ -119,12 +121,14 @@ def test_code_0_is_drawn_by_the_plain_rules():
     codes, table = torch.zeros(count, 16, dtype=torch.int64), torch.arange(3072.0)[:, None].repeat(1, 16)
     tensors = logits, torch.tensor(settings), seen.to(torch.int8), codes, table, torch.zeros(count, 16)
     *inputs, marks, codes, table, out = (tensor.to(DEVICE) for tensor in tensors)
-    CARD.sample(*inputs, marks, END, codes, 0, table, out)
+    TEST_GPU.sample(*inputs, marks, END, codes, 0, table, out)
 
     assert codes[1:3, 0].tolist() == [-1, -1]
     for row in (0, *range(3, count)):
         before = seen[row, :3072] & (row % 4 > 0)  # a stream's first frame ignores the slot's last owner
-        code = draw(restrict(logits[row], before, 1.3, END, row % 2 == 1), *rules[row], chances[row]).item()
+        code = sample(
+            apply_first_code_rules(logits[row], before, 1.3, END, row % 2 == 1), *rules[row], chances[row]
+        ).item()
         before[code] = True
         assert (codes[row, 0].item(), out[row, 0].item()) == (code, code)
         assert marks[row, :3072].tolist() == before.tolist()

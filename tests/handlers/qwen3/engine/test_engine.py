@@ -12,7 +12,7 @@ from s2s_handlers._engine import EngineError, EngineFull
 from s2s_handlers._engine.models.qwen3_tts.client import Qwen3TTSClient
 from s2s_handlers._engine.models.qwen3_tts.messages import Setup
 from s2s_handlers._engine.models.qwen3_tts.profiles import Profile
-from s2s_handlers._engine.models.qwen3_tts.startup import fit, open_backend
+from s2s_handlers._engine.models.qwen3_tts.startup import fit_limits, open_backend
 from tests.handlers.qwen3.engine import crowd
 
 
@@ -94,12 +94,12 @@ def test_a_child_process_gives_the_same_audio_and_is_replaced_when_it_dies(engin
 @pytest.mark.parametrize(("free", "streams"), [(0.1e9, 1), (1e9, 14), (7e9, 102), (75e9, 256)])
 def test_it_takes_at_most_half_of_the_free_memory(free, streams):
     page, slot = 7_340_032, 4_700_000
-    limits = fit(Profile(), free, page, slot, processors=28)
+    limits = fit_limits(Profile(), free, page, slot, sm_count=28)
     assert limits.streams == streams
     assert limits.pages >= 4 * streams
     assert limits.pages * page + limits.streams * slot <= free / 2
 
 
-def test_a_card_with_no_room_for_a_stream_says_so():
+def test_a_gpu_with_no_room_for_a_stream_says_so():
     with pytest.raises(MemoryError, match="only 20 MB"):
-        fit(Profile(), 20e6, 7_340_032, 4_700_000, processors=28)
+        fit_limits(Profile(), 20e6, 7_340_032, 4_700_000, sm_count=28)

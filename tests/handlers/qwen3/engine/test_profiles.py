@@ -24,7 +24,7 @@ def test_the_environment_overlays_the_config_which_overlays_the_profile():
         ({"max_streams": True}, {}, "max_streams"),
     ],
 )
-def test_a_slip_is_named(overlay, environment, message):
+def test_an_invalid_setting_is_named(overlay, environment, message):
     with pytest.raises(ValueError, match=message):
         resolve_profile("ttfa", overlay, environment)
 

@@ -9,12 +9,12 @@ _PACE_STEP = 0.05  # seconds; a smaller change of the due time is not worth a me
 
 
 class Stream(client.QueuedStream[Output]):
-    """Yields an output for each step that it took part in."""
+    """Yields one output for each step that included this request."""
 
     _due = 0.0
 
     def pace(self, due: float) -> None:
-        """The listener has audio, so the next token is not needed before `due`, on `time.monotonic`."""
+        """Tell the engine that the next token is not needed before `due`, a `time.monotonic` value."""
         if due > self._due + _PACE_STEP:
             self._due = due
             self.send(Pace(self.number, due))

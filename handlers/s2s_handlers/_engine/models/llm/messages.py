@@ -16,7 +16,7 @@ class Setup:
     device: str = "cpu"
     dtype: str | None = None  # by default bfloat16 on CUDA, else float32
     context: int = 4096
-    caches: int | None = None  # how many whole contexts the cache may hold
+    caches: int | None = None  # the KV cache's size, in full-length contexts
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Pace:
-    """The listener has audio, so the next token is not needed before `due`."""
+    """The listener has audio buffered, so the next token is not needed before `due`."""
 
     stream: int
     due: float  # on `time.monotonic`
@@ -39,5 +39,5 @@ class Pace:
 
 class Output(NamedTuple):
     stream: int
-    token: int | None = None  # None while it is still reading the prompt
+    token: int | None = None  # None during prefill
     stop: Stop | EngineError | None = None

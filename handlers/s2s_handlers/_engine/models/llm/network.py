@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s_handlers._engine.common.transformer import Stack
-from s2s_handlers._engine.common.weights import Device, Unfilled, load_weights
+from s2s_handlers._engine.common.weights import Device, SkipWeightInit, load_weights
 
 from .config import LLMConfig, read_config
 
@@ -33,7 +33,7 @@ class Network(nn.Module):
 
 def load_network(folder: Path, device: Device, dtype: torch.dtype) -> Network:
     config = read_config(folder)
-    with torch.device("meta"), Unfilled():
+    with torch.device("meta"), SkipWeightInit():
         network = Network(config)
     # Some checkpoints store a tied table twice, and early Llamas store RoPE's frequencies.
     unused = {f"model.layers.{index}.self_attn.rotary_emb.inv_freq" for index in range(config.stack.layers)}
@@ -42,7 +42,7 @@ def load_network(folder: Path, device: Device, dtype: torch.dtype) -> Network:
 
 
 def sample(logits: Tensor, settings: Tensor) -> Tensor:
-    """A token for each row, or -1 where the logits are not finite. It never waits for the device.
+    """A token for each row, or -1 where the logits are not finite. It never syncs with the GPU.
 
     A row of `settings` has the temperature (0 is greedy), top-p, and a uniform number in [0, 1).
     """

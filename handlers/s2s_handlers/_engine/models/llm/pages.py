@@ -1,6 +1,7 @@
-"""Hands out the pages of the key-value cache, and finds a prompt's earlier pages by its tokens alone.
+"""Allocates the KV cache's pages, with prefix caching: a prompt reuses pages that hold the same prefix.
 
-So calls share their instructions' pages, and a call's history stays cached between turns while there is room.
+Calls therefore share the pages of their instructions, and a call's history stays cached between turns for as
+long as there is room.
 """
 
 import hashlib
@@ -8,55 +9,57 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 
 
 def extend_keys(keys: list[bytes], tokens: Sequence[int]) -> None:
-    """Add a key for each further full page. It is a digest of that page's tokens and all before them."""
-    for start in range(len(keys) * PAGE_ROWS, len(tokens) - PAGE_ROWS + 1, PAGE_ROWS):
-        content = array("i", tokens[start : start + PAGE_ROWS]).tobytes()
+    """Append a key for each new full page: a hash of that page's tokens and of all tokens before them."""
+    for start in range(len(keys) * PAGE_SIZE, len(tokens) - PAGE_SIZE + 1, PAGE_SIZE):
+        content = array("i", tokens[start : start + PAGE_SIZE]).tobytes()
         keys.append(hashlib.blake2b((keys[-1] if keys else b"") + content, digest_size=16).digest())
 
 
 class PagePool:
     def __init__(self, count: int) -> None:
-        self._empty = list(reversed(range(count)))
-        self._idle: dict[int, None] = {}  # cached pages that nobody uses, the longest unused first
-        self._users: Counter[int] = Counter()
+        self._free = list(reversed(range(count)))
+        self._evictable: dict[int, None] = {}  # cached but unused, the least recently used first
+        self._ref_counts: Counter[int] = Counter()
         self._pages: dict[bytes, int] = {}
         self._keys: dict[int, bytes] = {}
 
     def reserve(self, keys: Sequence[bytes], count: int) -> tuple[list[int], int] | None:
-        """`count` pages, and how many of them hold the first `keys` already. None if there is no room."""
+        """Returns `count` pages and how many of them were found by `keys`, or None if there is no room."""
         pages = []
         for key in keys:
             if key not in self._pages:
                 break
             pages.append(self._pages[key])
         cached = len(pages)
-        if count - cached > len(self._empty) + len(self._idle) - sum(page in self._idle for page in pages):
+        if count - cached > len(self._free) + len(self._evictable) - sum(
+            page in self._evictable for page in pages
+        ):
             return None
         for page in pages:
-            self._idle.pop(page, None)
-        pages += [self._empty.pop() if self._empty else self._evict() for _ in range(count - cached)]
-        self._users.update(pages)
+            self._evictable.pop(page, None)
+        pages += [self._free.pop() if self._free else self._evict() for _ in range(count - cached)]
+        self._ref_counts.update(pages)
         return pages, cached
 
-    def remember(self, page: int, key: bytes) -> None:
-        """The page is full, and will not be written again."""
+    def cache_page(self, page: int, key: bytes) -> None:
+        """Offer a page for reuse. It must be full, so that it is never written again."""
         if key not in self._pages:
             self._pages[key], self._keys[page] = page, key
 
     def release(self, pages: Sequence[int]) -> None:
         for page in reversed(pages):  # a history's end is evicted first, as it is useless without its start
-            self._users[page] -= 1
-            if not self._users[page]:
+            self._ref_counts[page] -= 1
+            if not self._ref_counts[page]:
                 if page in self._keys:
-                    self._idle[page] = None
+                    self._evictable[page] = None
                 else:
-                    self._empty.append(page)
+                    self._free.append(page)
 
     def _evict(self) -> int:
-        page = next(iter(self._idle))
-        del self._idle[page], self._pages[self._keys.pop(page)]
+        page = next(iter(self._evictable))
+        del self._evictable[page], self._pages[self._keys.pop(page)]
         return page

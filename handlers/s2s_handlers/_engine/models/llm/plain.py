@@ -1,10 +1,10 @@
-"""The plain network behind the runner: the CPU path, and the safe path on a GPU."""
+"""The backend that runs the plain network: used on the CPU, and as the fallback on a GPU."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 from s2s_handlers._engine.common.transformer import Cache
 
 from .memory import count_pages
@@ -24,34 +24,40 @@ class PlainBackend:
         self._cache = like.new_empty(0)
         self.pages = count_pages(self._setup, config, like.dtype, grow)
         self._cache = like.new_empty(
-            config.layers, 2, config.kv_heads, self.pages * PAGE_ROWS, config.head_size
+            config.layers, 2, config.kv_heads, self.pages * PAGE_SIZE, config.head_size
         )
 
     def open(self, sequence: Sequence) -> None:
         pass
 
     def forward(self, batch: Batch) -> list[int]:
-        # The network batches only sequences that advance equally far.
+        # The network can only batch sequences that have the same number of new tokens.
         hidden: dict[Sequence, Tensor] = {}
         for count in {count for _, count in batch}:
             group = [sequence for sequence, size in batch if size == count]
-            hidden.update(zip(group, self._feed(group, count), strict=True))
+            hidden.update(zip(group, self._forward_group(group, count), strict=True))
         logits = F.linear(torch.stack([hidden[sequence] for sequence, _ in batch]), self._network.head)
         settings = torch.tensor([sequence.settings(count) for sequence, count in batch], device=logits.device)
         return sample(logits, settings)[:, 0].tolist()
 
-    def _feed(self, group: list[Sequence], count: int) -> Tensor:
-        """Each one's last hidden state. Their pages are gathered for the network, and its new rows stored."""
+    def _forward_group(self, group: list[Sequence], count: int) -> Tensor:
+        """Each sequence's last hidden state. Copies their pages out for the network, and new rows back."""
         model, device = self._network.model, self._cache.device
-        within = torch.arange(PAGE_ROWS)
-        rows = [(torch.tensor(it.pages)[:, None] * PAGE_ROWS + within).flatten().to(device) for it in group]
+        within = torch.arange(PAGE_SIZE)
+        rows = [(torch.tensor(it.pages)[:, None] * PAGE_SIZE + within).flatten().to(device) for it in group]
         caches = []
         for sequence, own in zip(group, rows, strict=True):
-            past = self._cache.index_select(3, own[: sequence.fed])
-            caches.append(Cache(sequence.fed, {at: (k[None], v[None]) for at, (k, v) in enumerate(past)}))
-        tokens = torch.tensor([it.tokens[it.fed : it.fed + count] for it in group], device=device)
+            past = self._cache.index_select(3, own[: sequence.num_computed])
+            caches.append(
+                Cache(sequence.num_computed, {at: (k[None], v[None]) for at, (k, v) in enumerate(past)})
+            )
+        tokens = torch.tensor(
+            [it.tokens[it.num_computed : it.num_computed + count] for it in group], device=device
+        )
         hidden = model(model.embed_tokens(tokens), caches)
         for sequence, own, cache in zip(group, rows, caches, strict=True):
             new = [torch.cat([k[:, :, -count:], v[:, :, -count:]]) for k, v in cache.layers.values()]
-            self._cache.index_copy_(3, own[sequence.fed : sequence.fed + count], torch.stack(new))
+            self._cache.index_copy_(
+                3, own[sequence.num_computed : sequence.num_computed + count], torch.stack(new)
+            )
         return hidden[:, -1]

@@ -1,10 +1,10 @@
-"""Continuous batching: each step reads parts of some prompts, and writes a token of every running reply."""
+"""Continuous batching with chunked prefill: one step mixes parts of prompts with running replies."""
 
 import random
 from functools import partial
 from typing import Protocol
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 from s2s_handlers._engine.messages import Cancel, EngineError, Submit
 from s2s_handlers._engine.runner import Runner
 from s2s_handlers._engine.scheduler import Offer, Stage
@@ -14,50 +14,52 @@ from .pages import PagePool, extend_keys
 
 MAX_STREAMS = 512
 MAX_BATCH = 64  # sequences in one step
-# Seconds between the tokens of a reply that has audio, which is over ten times as quick as speech.
-# So new turns go first, and these tokens share their steps.
+# Seconds between the tokens of a reply that is already being spoken. This is still over ten times faster than
+# speech. The gaps let new turns go first, and let these tokens be batched together.
 TOKEN_INTERVAL = 0.02
-PREPARE_SLACK = 0.25  # seconds: filling the cache is never urgent, but goes before work with longer to spare
+# A request that only fills the cache is always due this many seconds from now. It is never urgent, but it
+# goes before work that can wait longer.
+CACHE_FILL_SLACK = 0.25
 
 
 class Sequence:
     def __init__(self, stream: int, slot: int, request: Request) -> None:
         self.stream, self.slot, self.request, self.due = stream, slot, request, 0.0
         self.tokens = list(request.tokens)  # the prompt, and then the reply
-        self.fed = 0  # how many of them are in the cache
-        self.pages: list[int] = []  # none while it waits for room
+        self.num_computed = 0  # how many of them are in the cache
+        self.pages: list[int] = []  # empty while it waits for free pages
         self.keys: list[bytes] = []
-        self.random = random.Random(request.seed)
-        self.paced = False  # its listener has audio to go on with
+        self.rng = random.Random(request.seed)
+        self.paced = False  # whether its listener has audio buffered
 
     @property
-    def unfed(self) -> int:
-        return len(self.tokens) - self.fed
+    def num_uncomputed(self) -> int:
+        return len(self.tokens) - self.num_computed
 
     def due_time(self, now: float) -> float:
-        return max(self.due, now) if self.request.max_tokens else now + PREPARE_SLACK
+        return max(self.due, now) if self.request.max_tokens else now + CACHE_FILL_SLACK
 
     def settings(self, count: int) -> tuple[float, float, float]:
-        """As `network.sample` wants them. Only a token that counts uses up a random number."""
-        uniform = self.random.random() if count == self.unfed else 0.0
+        """The row for `network.sample`. A partial prefill uses no random number, so seeds stay repeatable."""
+        uniform = self.rng.random() if count == self.num_uncomputed else 0.0
         return self.request.temperature, self.request.top_p, uniform
 
 
-Batch = list[tuple[Sequence, int]]  # how many tokens to feed to each
+Batch = list[tuple[Sequence, int]]  # each sequence, with how many of its tokens to compute
 
 
 class Backend(Protocol):
     pages: int
-    batch_tokens: int  # the most in one step, which a new stream of speech may have to wait for
+    batch_tokens: int  # the token budget of a step; a new stream of speech may have to wait for one step
 
     def open(self, sequence: Sequence) -> None:
-        """The sequence has been given its pages."""
+        """Called once the sequence has its pages."""
 
     def forward(self, batch: Batch) -> list[int]:
-        """Feed the tokens, and draw the one that follows each sequence's; -1 if its logits are not finite."""
+        """Run the batch and sample each sequence's next token, or -1 if its logits are not finite."""
 
     def resize(self, grow: bool) -> None:
-        """Replace the cache by the largest that fits, or by the smallest. No step runs on the smallest."""
+        """Replace the cache with the largest that fits, or with the smallest, on which no step may run."""
 
 
 class LLMRunner(Runner):
@@ -69,7 +71,7 @@ class LLMRunner(Runner):
 
     @property
     def cache_tokens(self) -> int:
-        return self._backend.pages * PAGE_ROWS
+        return self._backend.pages * PAGE_SIZE
 
     def take(self, command: Submit | Pace | Cancel) -> None:
         sequence = self.sequences.get(command.stream)
@@ -86,7 +88,7 @@ class LLMRunner(Runner):
         if not self.sequences:
             return None
         queue = sorted(self.sequences.values(), key=lambda sequence: sequence.due_time(now))
-        # One that waits for pages lends its urgency to those that hold them.
+        # If the most urgent sequence is waiting for pages, those that hold them run at its priority.
         return Offer(queue[0].due_time(now), Stage.LLM, partial(self._step, queue, now))
 
     def shrink(self) -> None:
@@ -96,19 +98,19 @@ class LLMRunner(Runner):
         self._backend.resize(grow=True)
         self._pool = PagePool(self._backend.pages)
         for sequence in self.sequences.values():
-            sequence.pages, sequence.fed = [], 0
+            sequence.pages, sequence.num_computed = [], 0
         self._admit()
 
     def _admit(self) -> None:
-        """A sequence gets all the pages that it could need at once, so none ever stalls half way."""
+        """Reserve every page that a sequence could need, so that it never stalls part way."""
         waiting = [sequence for sequence in self.sequences.values() if not sequence.pages]
         for sequence in sorted(waiting, key=lambda it: not it.request.max_tokens):
             extend_keys(sequence.keys, sequence.tokens)
-            reusable = (len(sequence.tokens) - 1) // PAGE_ROWS  # the last token must be fed, for its logits
+            reusable = (len(sequence.tokens) - 1) // PAGE_SIZE  # the last token is always run, for its logits
             rows = len(sequence.request.tokens) + sequence.request.max_tokens
-            if not (reserved := self._pool.reserve(sequence.keys[:reusable], -(-rows // PAGE_ROWS))):
+            if not (reserved := self._pool.reserve(sequence.keys[:reusable], -(-rows // PAGE_SIZE))):
                 return
-            sequence.pages, sequence.fed = reserved[0], reserved[1] * PAGE_ROWS
+            sequence.pages, sequence.num_computed = reserved[0], reserved[1] * PAGE_SIZE
             self._backend.open(sequence)
 
     def _step(self, queue: list[Sequence], now: float) -> list[Output]:
@@ -117,26 +119,26 @@ class LLMRunner(Runner):
         for sequence, _ in batch:
             if sequence.paced:
                 sequence.due = max(sequence.due, now + TOKEN_INTERVAL)
-        return [self._advance(*share, token) for share, token in zip(batch, tokens, strict=True)]
+        return [self._advance(*entry, token) for entry, token in zip(batch, tokens, strict=True)]
 
     def _batch(self, queue: list[Sequence], now: float) -> Batch:
-        """One more token costs a step next to nothing. A prompt does, so only one that is due joins."""
+        """Every decode joins, since it adds almost no time. A prefill is slow, so it joins only when due."""
         batch: Batch = []
-        room = self._backend.batch_tokens
+        budget = self._backend.batch_tokens
         for sequence in queue:
-            if not batch or sequence.unfed == 1 or sequence.due_time(now) <= now:
-                batch.append((sequence, count := min(sequence.unfed, room)))
-                if not (room := room - count) or len(batch) == MAX_BATCH:
+            if not batch or sequence.num_uncomputed == 1 or sequence.due_time(now) <= now:
+                batch.append((sequence, count := min(sequence.num_uncomputed, budget)))
+                if not (budget := budget - count) or len(batch) == MAX_BATCH:
                     break
         return batch
 
     def _advance(self, sequence: Sequence, count: int, token: int) -> Output:
-        request, full = sequence.request, sequence.fed // PAGE_ROWS
-        sequence.fed += count
+        request, full = sequence.request, sequence.num_computed // PAGE_SIZE
+        sequence.num_computed += count
         extend_keys(sequence.keys, sequence.tokens)
-        for index in range(full, sequence.fed // PAGE_ROWS):
-            self._pool.remember(sequence.pages[index], sequence.keys[index])
-        if sequence.unfed:
+        for index in range(full, sequence.num_computed // PAGE_SIZE):
+            self._pool.cache_page(sequence.pages[index], sequence.keys[index])
+        if sequence.num_uncomputed:
             return Output(sequence.stream)
         if token < 0:
             return self._finish(sequence, EngineError("The LLM's output is not a number. Try a wider dtype"))

@@ -1,4 +1,4 @@
-"""Chooses the LLM's backend, and proves the fast one on the loaded weights before it is used."""
+"""Chooses the LLM's backend, and checks the fast one on the loaded weights before it is used."""
 
 import logging
 from dataclasses import replace
@@ -46,16 +46,16 @@ def open_runner(setup: Setup, frugal: bool) -> tuple[Runner, Ready]:
 
 def open_fast(setup: Setup, device: torch.device, dtype: torch.dtype) -> tuple["FastBackend", float]:
     """The backend, and the largest error that the check found."""
-    from s2s_handlers._engine.cuda.ops import Card
+    from s2s_handlers._engine.cuda.ops import GPU
 
     from .fast import FastBackend
 
     count, vocabulary = min(CHECK_TOKENS, setup.context), read_config(setup.folder).vocabulary
     tokens = torch.randint(vocabulary // 2, (count,), generator=torch.Generator().manual_seed(0)).tolist()
-    # The plain network goes first and then makes room: a small GPU cannot hold both.
+    # Run the plain network first and then free it, because a small GPU cannot hold both.
     expected = plain_logits(load_network(setup.folder, device, dtype), tokens)
     release_memory()
-    backend = FastBackend(setup, Card.of(device), load_network(setup.folder, "cpu", dtype))
+    backend = FastBackend(setup, GPU.of(device), load_network(setup.folder, "cpu", dtype))
     log.info("Compiling the LLM's kernels; the first time, this can take a minute")
     backend.capture()
     error = check(backend, tokens, expected)

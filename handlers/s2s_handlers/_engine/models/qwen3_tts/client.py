@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 
 
 class Stream(client.Stream):
-    """Yields 24 kHz samples in whole frames. Iterate it to its end or cancel it: it holds a row till then."""
+    """Yields 24 kHz samples in whole frames. It holds a slot until it is read to its end or cancelled."""
 
     def __init__(self, owner: client.Client) -> None:
         super().__init__(owner)
-        self.stop: Stop | None = None  # why it ended, once iteration has
+        self.stop: Stop | None = None  # why it ended; set when iteration ends
         self._outputs: SimpleQueue[Samples | Stop | EngineError] = SimpleQueue()
-        self._wake: Callable[[], object] = lambda: None  # an event loop that waits for them
+        self._wake: Callable[[], object] = lambda: None  # wakes an event loop that waits for outputs
         self._read = 0
         self._paced = Pace(self.number, 0, None)
 
@@ -42,7 +42,7 @@ class Stream(client.Stream):
             raise StopIteration
         self._read += len(output) // FRAME_SAMPLES
         if self._read - self._paced.frames_read >= READ_AHEAD_FRAMES // 4:
-            self._pace(self._paced.origin)
+            self._pace(self._paced.playback_start)
         return output
 
     def __aiter__(self) -> "Stream":
@@ -63,13 +63,13 @@ class Stream(client.Stream):
         self.send(Append(self.number, tuple(tokens), final))
 
     def set_deadline(self, deadline: float) -> None:
-        """When, on `time.monotonic`, the listener runs out of what has been read from this stream so far.
+        """Say when the listener will have played all audio read so far, as a `time.monotonic` value.
 
-        Without it, playback is taken to start with the first chunk.
+        Without it, playback is assumed to start with the first chunk.
         """
-        origin, known = deadline - self._read * FRAME_SECONDS, self._paced.origin
-        if known is None or abs(origin - known) > 0.01:
-            self._pace(origin)
+        playback_start, known = deadline - self._read * FRAME_SECONDS, self._paced.playback_start
+        if known is None or abs(playback_start - known) > 0.01:
+            self._pace(playback_start)
 
     def cancel(self) -> None:
         self.stop = self.stop or "cancelled"
@@ -87,8 +87,8 @@ class Stream(client.Stream):
         with suppress(RuntimeError):  # the event loop has closed
             self._wake()
 
-    def _pace(self, origin: float | None) -> None:
-        self._paced = Pace(self.number, self._read, origin)
+    def _pace(self, playback_start: float | None) -> None:
+        self._paced = Pace(self.number, self._read, playback_start)
         self.send(self._paced)
 
 
@@ -101,7 +101,7 @@ class Qwen3TTSClient(client.Client):
         super().__init__(setup, process=process)
 
     def submit(self, request: Request) -> Stream:
-        """Raises EngineFull if there is no free row, and EngineError if the request can never be served."""
+        """Raises EngineFull if there is no free slot, and EngineError if the request can never be served."""
         if (rows := len(request.prompt.rows)) >= self.ready.context:
             raise EngineError(f"The prompt has {rows} tokens, and there is room for {self.ready.context - 1}")
         if min((request.max_frames, *(request.chunk_frames or ()))) < 1:

@@ -16,7 +16,7 @@ from .profiles import Profile
 
 Samples = NDArray[np.float32]
 Stop = Literal["end", "max_frames", "cancelled"]
-READ_AHEAD_FRAMES = 384  # a stream that nobody reads rests after about 30 s of audio
+READ_AHEAD_FRAMES = 384  # a stream pauses when it is about 30 s of audio ahead of its reader
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Setup:
     dtype: Literal["float32", "bfloat16"] | None = None  # by default bfloat16 on CUDA, else float32
     int8: bool = False  # on the CPU only
     profile: Profile = field(default_factory=Profile)
-    frugal: bool = False  # an LLM on the same GPU has better use for the memory
-    backend: Callable[["Setup"], Any] | None = None  # stands in for `startup.open_backend`, as MLX does
+    frugal: bool = False  # take little memory, because an LLM on the same GPU needs it more
+    backend: Callable[["Setup"], Any] | None = None  # replaces `startup.open_backend`, as for MLX
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Append:
 class Pace:
     stream: int
     frames_read: int
-    origin: float | None  # when, on `time.monotonic`, the listener plays frame 0
+    playback_start: float | None  # when, on `time.monotonic`, the listener plays frame 0
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Named trade-offs between first audio and throughput."""
+"""Named trade-offs between time to first audio and throughput."""
 
 import hashlib
 import os
@@ -13,17 +13,17 @@ ENVIRONMENT_PREFIX = "S2S_QWEN3_"
 
 
 class Profile(BaseModel):
-    """The sizes are upper bounds: the engine lowers them to fit the card's memory and speed."""
+    """The sizes are upper bounds: the engine lowers them to fit the GPU's memory and speed."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     chunk_frames: tuple[Annotated[int, Field(ge=1, le=128)], ...] = Field((2, 2, 4, 8), min_length=1)
-    # A stream this close to running dry goes before new ones. It allows for a client that drops frame 0.
+    # A stream this close to an underrun goes before new ones. It allows for a client that drops frame 0.
     margin_ms: float = Field(130, ge=0)
     max_streams: int = Field(256, ge=1, le=1024)
-    batch_rows: int = Field(128, ge=1, le=512)  # in one step of the talker or the predictor
-    batch_frames: int = Field(32, ge=1, le=56)  # in one step of the codec; its ring of keys holds 72 + 56
-    memory_gb: float | None = Field(None, gt=0)  # of the card, for the whole engine process
+    batch_rows: int = Field(128, ge=1, le=512)  # in one step of the talker or code predictor
+    batch_frames: int = Field(32, ge=1, le=56)  # in one codec step; see RING_ROWS for the limit
+    memory_gb: float | None = Field(None, gt=0)  # of GPU memory, for the whole engine process
     codec_dtype: Literal["float16", "float32"] = "float16"
     kernels: Literal["fast", "plain"] = "fast"
 
@@ -49,7 +49,7 @@ PROFILES: Mapping[str, Profile] = {
 def resolve_profile(
     name: str = "ttfa", overlay: Mapping[str, Any] | None = None, environment: Mapping[str, str] = os.environ
 ) -> Profile:
-    """The named profile, then the overlay, then the environment. A ValueError names any slip."""
+    """Apply the overlay and then the environment to the named profile. A bad setting raises ValueError."""
     values = {key: (value, f"the engine's {key}") for key, value in (overlay or {}).items()}
     for variable, value in environment.items():
         if variable == ENVIRONMENT_PREFIX + "PROFILE":
@@ -63,10 +63,10 @@ def resolve_profile(
             nearest = get_close_matches(str(key), Profile.model_fields, n=1, cutoff=0)[0]
             raise ValueError(f"Cannot set {source}: there is no such setting; did you mean {nearest}?")
         if isinstance(value, bool):
-            raise ValueError(f"Cannot set {source} to {value}: it is not a switch")
+            raise ValueError(f"Cannot set {source} to {value}: it does not take true or false")
     try:
         return Profile(**PROFILES[name].model_dump() | {key: value for key, (value, _) in values.items()})
     except ValidationError as error:
-        fault = error.errors()[0]
-        value, source = values[str(fault["loc"][0])]
-        raise ValueError(f"Cannot set {source} to {value!r}: {fault['msg']}") from None
+        problem = error.errors()[0]
+        value, source = values[str(problem["loc"][0])]
+        raise ValueError(f"Cannot set {source} to {value!r}: {problem['msg']}") from None

@@ -1,4 +1,4 @@
-"""The progress of each stream of speech, from its prompt to its last chunk of audio."""
+"""Runs the steps that the scheduler chooses, updates each sequence, and sends out its chunks of audio."""
 
 import time
 from collections.abc import Callable
@@ -14,146 +14,161 @@ from .messages import Append, Command, Output, Pace, Setup
 from .network.config import MIN_FRAMES
 from .network.prompt import Codes
 from .profiles import Profile
-from .scheduler import Evict, Predict, Render, Talk, Work, due_time, plan
-from .sequence import DRAWING, Row
+from .scheduler import CodecStep, CodePredictorStep, Preempt, TalkerStep, Work, due_time, plan
+from .sequence import PENDING_FRAME, SpeechSequence
 
-QUIET_STREAMS = 3  # with more, a second new stream is too likely to come, and wait behind steps run ahead
+# With more streams than this, another new one is too likely to arrive and wait behind the queued steps.
+MAX_STREAMS_FOR_RUN_AHEAD = 3
 
 
 class SpeechRunner(Runner):
     def __init__(
         self, backend: Backend, profile: Profile, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.rows: dict[int, Row] = {}
+        self.sequences: dict[int, SpeechSequence] = {}
         self._backend, self._profile, self._clock = backend, profile, clock
-        self._predict_ahead = getattr(backend, "predict_ahead", None)
+        self._start_code_predictor = getattr(backend, "start_code_predictor", None)
         self._slots = list(reversed(range(backend.limits.streams)))
         self._pages = list(reversed(range(backend.limits.pages)))
-        self._held: dict[Row, list[bytes]] = {}  # the rendered part of each row's next chunk
+        self._partial_chunks: dict[SpeechSequence, list[bytes]] = {}  # decoded frames of each next chunk
 
     def take(self, command: Command) -> None:
-        row = self.rows.get(command.stream)  # None if it ended while the command was on its way
+        seq = self.sequences.get(command.stream)  # None if it ended while the command was on its way
         match command:
             case Submit(stream, request):
                 ids, context = self._backend.config.ids, self._backend.limits.context
-                row = Row(stream, self._slots.pop(), request, ids, self._profile.chunk_frames, context)
-                row.rendered = self._backend.open(row)
-                self.rows[stream], self._held[row] = row, []
-            case Append(_, tokens, final) if row and row.live:
-                row.text += [*tokens, row.ids.text_end] if final else tokens
-                row.live = not final
-                row.queue_input()
-            case Pace(_, frames_read, origin) if row:
-                row.read = frames_read
-                row.origin = row.origin if origin is None else origin
-            case Cancel() if row:
-                self._remove(row)
+                seq = SpeechSequence(
+                    stream, self._slots.pop(), request, ids, self._profile.chunk_frames, context
+                )
+                seq.num_decoded = self._backend.open(seq)
+                self.sequences[stream], self._partial_chunks[seq] = seq, []
+            case Append(_, tokens, final) if seq and seq.live:
+                seq.text += [*tokens, seq.ids.text_end] if final else tokens
+                seq.live = not final
+                seq.queue_input()
+            case Pace(_, frames_read, playback_start) if seq:
+                seq.num_read = frames_read
+                seq.playback_start = seq.playback_start if playback_start is None else playback_start
+            case Cancel() if seq:
+                self._remove(seq)
 
     def offer(self, now: float) -> Offer | None:
         match work := self._plan(now):
             case None:
                 return None
-            case Predict([first, *_]) | Talk([(first, _), *_]) | Render([(first, _), *_]):
+            case CodePredictorStep([first, *_]) | TalkerStep([(first, _), *_]) | CodecStep([(first, _), *_]):
                 due = due_time(first, now, self._profile.margin_ms / 1000)
             case _:
-                due = now  # an eviction takes no time
+                due = now  # preemption takes no time
         return Offer(due, Stage.TTS, partial(self._step, work))
 
     def _step(self, work: Work) -> list[Output]:
-        if self._predict_ahead and isinstance(work, Predict) and len(self.rows) <= QUIET_STREAMS:
-            row, *others = work.rows
-            if row.made < MIN_FRAMES and not others:
-                return self._run_ahead(row, self._predict_ahead(row))
+        if (
+            self._start_code_predictor
+            and isinstance(work, CodePredictorStep)
+            and len(self.sequences) <= MAX_STREAMS_FOR_RUN_AHEAD
+        ):
+            seq, *others = work.sequences
+            if seq.num_generated < MIN_FRAMES and not others:
+                return self._run_ahead(seq, self._start_code_predictor(seq))
         return self._run(work)
 
     def _plan(self, now: float) -> Work | None:
-        return plan(self.rows.values(), now, self._backend.limits, self._profile.margin_ms / 1000)
+        return plan(self.sequences.values(), now, self._backend.limits, self._profile.margin_ms / 1000)
 
-    def _run_ahead(self, row: Row, drawn: Callable[[], Codes]) -> list[Output]:
-        """A stream's first frames cannot be its end, so the next step need not wait to see them."""
-        self._add(row, list(DRAWING))
+    def _run_ahead(self, seq: SpeechSequence, wait_for_codes: Callable[[], Codes]) -> list[Output]:
+        """Queue the next step before the codes are back. A stream cannot end on its first frames."""
+        self._append_frame(seq, list(PENDING_FRAME))
         work = self._plan(self._clock())
-        outputs = self._run(work) if isinstance(work, Talk | Render) else []
-        (frame,) = drawn().tolist()
+        outputs = self._run(work) if isinstance(work, TalkerStep | CodecStep) else []
+        (frame,) = wait_for_codes().tolist()
         if min(frame) < 0:
-            return [*(output for output in outputs if output.stream != row.stream), self._fail(row)]
-        row.settle(frame)
+            return [*(output for output in outputs if output.stream != seq.stream), self._fail(seq)]
+        seq.resolve_pending_frame(frame)
         return outputs
 
     def _run(self, work: Work) -> list[Output]:
         match work:
-            case Talk(shares):
-                for row, count in shares:
-                    row.pages += [self._pages.pop() for _ in range(row.pages_short(count))]
-                self._backend.talk(shares)
-                for row, count in shares:
-                    row.fed += count
+            case TalkerStep(batch):
+                for seq, count in batch:
+                    seq.pages += [self._pages.pop() for _ in range(seq.extra_pages_needed(count))]
+                self._backend.run_talker(batch)
+                for seq, count in batch:
+                    seq.num_computed += count
                 return []
-            case Predict(rows):
-                return [it for it in map(self._accept, rows, self._backend.predict(rows).tolist()) if it]
-            case Render(shares):
-                samples = self._backend.render(shares)
-                for row, count in shares:
-                    unheard = max(0, row.first - row.rendered)  # a cloned voice's reference frames
-                    self._held[row] += [frame.tobytes() for frame in samples[unheard:count]]
-                    row.rendered += count
+            case CodePredictorStep(sequences):
+                return [
+                    it
+                    for it in map(
+                        self._on_frame, sequences, self._backend.run_code_predictor(sequences).tolist()
+                    )
+                    if it
+                ]
+            case CodecStep(batch):
+                samples = self._backend.run_codec(batch)
+                for seq, count in batch:
+                    reference = max(
+                        0, seq.num_reference - seq.num_decoded
+                    )  # a cloned voice's frames are not played
+                    self._partial_chunks[seq] += [frame.tobytes() for frame in samples[reference:count]]
+                    seq.num_decoded += count
                     samples = samples[count:]
-                return [output for row, _ in shares if (output := self._deliver(row))]
-            case Evict(row):
-                self._free_pages(row)
+                return [output for seq, _ in batch if (output := self._deliver(seq))]
+            case Preempt(seq):
+                self._free_pages(seq)
                 return []
 
-    def _accept(self, row: Row, frame: list[int]) -> Output | None:
+    def _on_frame(self, seq: SpeechSequence, frame: list[int]) -> Output | None:
         if min(frame) < 0:
-            return self._fail(row)
-        self._add(row, frame)
-        return self._deliver(row)
+            return self._fail(seq)
+        self._append_frame(seq, frame)
+        return self._deliver(seq)
 
-    def _fail(self, row: Row) -> Output:
-        if row.stream in self.rows:
-            self._remove(row)
-        return Output(row.stream, stop=EngineError("Qwen3-TTS gave logits that are not finite (NaN)"))
+    def _fail(self, seq: SpeechSequence) -> Output:
+        if seq.stream in self.sequences:
+            self._remove(seq)
+        return Output(seq.stream, stop=EngineError("Qwen3-TTS gave logits that are not finite (NaN)"))
 
-    def _add(self, row: Row, frame: list[int]) -> None:
-        if frame[0] == row.ids.end:
-            row.stop = "end"
+    def _append_frame(self, seq: SpeechSequence, frame: list[int]) -> None:
+        if frame[0] == seq.ids.end:
+            seq.stop = "end"
         else:
-            row.frames.append(frame)
-            row.queue_input()
-            row.stop = "max_frames" if row.made >= row.max_frames else None
-        if row.stop:
-            self._free_pages(row)
+            seq.frames.append(frame)
+            seq.queue_input()
+            seq.stop = "max_frames" if seq.num_generated >= seq.max_frames else None
+        if seq.stop:
+            self._free_pages(seq)
 
-    def _deliver(self, row: Row) -> Output | None:
-        held = self._held[row]
-        stop = row.stop if row.rendered == len(row.frames) else None
-        if not stop and (not held or row.to_render(hurried=True)):
+    def _deliver(self, seq: SpeechSequence) -> Output | None:
+        chunk = self._partial_chunks[seq]
+        stop = seq.stop if seq.num_decoded == len(seq.frames) else None
+        if not stop and (not chunk or seq.codec_frames_ready(allow_partial=True)):
             return None
-        self._held[row] = []
-        row.delivered += len(held)
-        if len(row.chunks) > 1:
-            row.chunks.popleft()
-        if row.origin is None:
-            row.origin = self._clock()
+        self._partial_chunks[seq] = []
+        seq.num_delivered += len(chunk)
+        if len(seq.chunks) > 1:
+            seq.chunks.popleft()
+        if seq.playback_start is None:
+            seq.playback_start = self._clock()
         if stop:
-            self._remove(row)
-        return Output(row.stream, bytearray().join(held), stop)
+            self._remove(seq)
+        return Output(seq.stream, bytearray().join(chunk), stop)
 
-    def _free_pages(self, row: Row) -> None:
-        self._pages += row.pages
-        row.pages, row.fed = [], 0
+    def _free_pages(self, seq: SpeechSequence) -> None:
+        self._pages += seq.pages
+        seq.pages, seq.num_computed = [], 0
 
-    def _remove(self, row: Row) -> None:
-        self._free_pages(row)
-        self._slots.append(row.slot)
-        del self.rows[row.stream], self._held[row]
+    def _remove(self, seq: SpeechSequence) -> None:
+        self._free_pages(seq)
+        self._slots.append(seq.slot)
+        del self.sequences[seq.stream], self._partial_chunks[seq]
 
 
 def open_runner(setup: Setup, frugal: bool) -> tuple[Runner, Ready]:
     if setup.backend:
         backend, description, fast = setup.backend(setup)
     else:
-        from .startup import open_backend  # it imports torch, which MLX does without
+        from .startup import open_backend  # imported here, because MLX runs without torch
 
         backend, description, fast = open_backend(replace(setup, frugal=frugal))
     ready = Ready(description, fast, backend.limits.streams, backend.limits.context)

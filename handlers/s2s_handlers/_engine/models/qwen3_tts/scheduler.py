@@ -1,4 +1,4 @@
-"""Qwen3-TTS's next step. `plan` is pure, and knows neither torch nor the clock."""
+"""Chooses Qwen3-TTS's next step. `plan` is a pure function that uses neither torch nor the clock."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
@@ -6,101 +6,118 @@ from dataclasses import dataclass
 
 from .backend import Limits
 from .network.config import FRAME_SECONDS
-from .sequence import Row, Shares
+from .sequence import Batch, SpeechSequence
 
-FEW_STREAMS = 48  # with no more than these, the device has time to serve a new one by itself
-
-
-@dataclass(frozen=True)
-class Talk:
-    """Feed the talker: a frame for some rows, a slice of the prompt for others."""
-
-    shares: Shares
+# With at most this many streams, the device has enough spare time to run steps for new streams only.
+MAX_STREAMS_FOR_SOLO_STEP = 48
 
 
 @dataclass(frozen=True)
-class Predict:
-    rows: list[Row]
+class TalkerStep:
+    """Decode one frame for some sequences, and prefill a chunk of the prompt for others."""
+
+    batch: Batch
 
 
 @dataclass(frozen=True)
-class Render:
-    shares: Shares
+class CodePredictorStep:
+    sequences: list[SpeechSequence]
 
 
 @dataclass(frozen=True)
-class Evict:
-    """Take a row's pages for a more pressing one; it is fed again from its start later."""
-
-    row: Row
+class CodecStep:
+    batch: Batch
 
 
-Work = Talk | Predict | Render | Evict
+@dataclass(frozen=True)
+class Preempt:
+    """Free a sequence's pages for a more urgent one. Its KV cache is recomputed later."""
+
+    seq: SpeechSequence
 
 
-def due_time(row: Row, now: float, margin: float) -> float:
-    if row.origin is None:
+Work = TalkerStep | CodePredictorStep | CodecStep | Preempt
+
+
+def due_time(seq: SpeechSequence, now: float, margin: float) -> float:
+    if seq.playback_start is None:
         return now
-    time = row.origin + row.delivered * FRAME_SECONDS - margin
-    return time if row.delivered else max(now, time)
+    time = seq.playback_start + seq.num_delivered * FRAME_SECONDS - margin
+    return time if seq.num_delivered else max(now, time)
 
 
-def plan(rows: Collection[Row], now: float, limits: Limits, margin: float) -> Work | None:
-    """Serve the row that is due first, and let others that need the same step ride along.
+def plan(sequences: Collection[SpeechSequence], now: float, limits: Limits, margin: float) -> Work | None:
+    """Choose the step that the most urgent sequence needs, and batch others that need the same step.
 
-    A stream is due `margin` before it runs dry and a new one is due now, so a new one goes ahead of
-    all that have time to spare. Ties go to the older row. Riders with time to spare slow a step, so they
-    stay out of a new row's unless there are many of them. They always join a row that is running dry: rows
-    that were each served alone, at the last moment, would leave the device no time for anything else.
+    A playing stream is due `margin` seconds before it would underrun. A new stream is due now, so it goes
+    ahead of every stream that has time to spare. Ties go to the older stream.
+
+    A larger batch is slower, so streams with time to spare stay out of a new stream's steps, unless there are
+    many of them. They always join a stream that is about to underrun: serving each stream separately at the
+    last moment would leave the device no time for anything else.
     """
 
-    def due(row: Row) -> float:
-        return due_time(row, now, margin)
+    def due(seq: SpeechSequence) -> float:
+        return due_time(seq, now, margin)
 
-    def to_render(row: Row) -> int:
-        # A schedule that the client chose is kept, and once a stream is dry, haste only costs time.
-        return row.to_render(hurried=not row.request.chunk_frames and now - margin < due(row) < now)
+    def codec_frames_ready(seq: SpeechSequence) -> int:
+        # Send a partial chunk only to prevent an underrun, and never if the client chose the chunk sizes.
+        return seq.codec_frames_ready(
+            allow_partial=not seq.request.chunk_frames and now - margin < due(seq) < now
+        )
 
-    queue = sorted(rows, key=due)
-    pressed = bisect_right(queue, now, key=due)
-    alone = len(queue) <= FEW_STREAMS and not any(row.delivered for row in queue[:pressed])
-    for index, row in enumerate(queue):
-        # With time to spare the codec goes first, or old streams would wait behind every younger one.
-        if index == pressed and (shares := share(queue[index:], to_render, limits.batch_frames)):
-            return Render(shares)
-        riders = slice(index, pressed if index < pressed and alone else None)
-        if row.to_pick():
-            return Predict([other for other in queue[riders] if other.to_pick()][: limits.batch_rows])
-        if to_render(row):
-            return Render(share(queue[riders], to_render, limits.batch_frames))
-        if row.to_feed():
-            free = limits.pages - sum(len(other.pages) for other in rows)
-            if row.pages_short(row.to_feed()) <= free:
-                return Talk(_share_pages(queue[riders], limits.batch_rows, free))
-            # Rows ahead of this one are resting, or they would have been served.
-            return Evict(next(other for other in reversed(queue[index + 1 :] + queue[:index]) if other.pages))
+    queue = sorted(sequences, key=due)
+    num_urgent = bisect_right(queue, now, key=due)
+    solo = len(queue) <= MAX_STREAMS_FOR_SOLO_STEP and not any(
+        seq.num_delivered for seq in queue[:num_urgent]
+    )
+    for index, seq in enumerate(queue):
+        # Once nothing is urgent the codec goes first, or old streams would wait behind all newer ones.
+        if index == num_urgent and (
+            batch := fill_batch(queue[index:], codec_frames_ready, limits.batch_frames)
+        ):
+            return CodecStep(batch)
+        candidates = slice(index, num_urgent if index < num_urgent and solo else None)
+        if seq.ready_for_code_predictor():
+            return CodePredictorStep(
+                [other for other in queue[candidates] if other.ready_for_code_predictor()][
+                    : limits.batch_rows
+                ]
+            )
+        if codec_frames_ready(seq):
+            return CodecStep(fill_batch(queue[candidates], codec_frames_ready, limits.batch_frames))
+        if seq.talker_inputs_ready():
+            free = limits.pages - sum(len(other.pages) for other in sequences)
+            if seq.extra_pages_needed(seq.talker_inputs_ready()) <= free:
+                return TalkerStep(_fill_talker_batch(queue[candidates], limits.batch_rows, free))
+            # Sequences ahead of this one must be idle, or one of them would have been chosen.
+            return Preempt(
+                next(other for other in reversed(queue[index + 1 :] + queue[:index]) if other.pages)
+            )
     return None
 
 
-def share(rows: Sequence[Row], need: Callable[[Row], int], room: int) -> Shares:
-    shares = []
-    for row in rows:
-        if count := min(need(row), room):
-            shares.append((row, count))
-            if not (room := room - count):
+def fill_batch(
+    sequences: Sequence[SpeechSequence], need: Callable[[SpeechSequence], int], budget: int
+) -> Batch:
+    batch = []
+    for seq in sequences:
+        if count := min(need(seq), budget):
+            batch.append((seq, count))
+            if not (budget := budget - count):
                 break
-    return shares
+    return batch
 
 
-def _share_pages(rows: Sequence[Row], room: int, free: int) -> Shares:
-    """A row is fed only if there are pages for all that it waits to feed."""
+def _fill_talker_batch(sequences: Sequence[SpeechSequence], budget: int, free: int) -> Batch:
+    """A sequence joins only if there are enough free pages for all of its waiting inputs."""
 
-    def need(row: Row) -> int:
+    def need(seq: SpeechSequence) -> int:
         nonlocal free
-        count = row.to_feed()
-        if not count or (short := row.pages_short(count)) > free:
+        count = seq.talker_inputs_ready()
+        if not count or (extra := seq.extra_pages_needed(count)) > free:
             return 0
-        free -= short
+        free -= extra
         return count
 
-    return share(rows, need, room)
+    return fill_batch(sequences, need, budget)

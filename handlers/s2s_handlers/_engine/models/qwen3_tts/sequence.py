@@ -6,16 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from s2s_handlers._engine.common.config import PAGE_ROWS
+from s2s_handlers._engine.common.config import PAGE_SIZE
 
 from .messages import READ_AHEAD_FRAMES, Request, Stop
 from .network.config import FRAME_CODES, Ids
 
-DRAWING = range(-2, -2 - FRAME_CODES, -1)  # stands for a frame that the device has yet to hand back
+# Placeholder codes for a frame that the GPU is still sampling. The kernels replace them with the real ones.
+PENDING_FRAME = range(-2, -2 - FRAME_CODES, -1)
 
 
-class Row:
-    """One stream's progress. Only the loop's thread touches it."""
+class SpeechSequence:
+    """One stream's progress. Only the engine loop's thread uses it."""
 
     def __init__(
         self, stream: int, slot: int, request: Request, ids: Ids, chunks: Sequence[int], context: int
@@ -25,73 +26,77 @@ class Row:
         self.max_frames = min(request.max_frames, context - len(prompt.rows))
         self.stop: Stop | None = None
 
-        # The talker. All of its inputs are kept, so that lost pages can be made again.
+        # The talker. All of its inputs are kept, so that its KV cache can be recomputed after preemption.
         self.inputs = list(prompt.rows)
         self.text = deque(prompt.queued)
         self.live = request.live
-        self.fed = 0
+        self.num_computed = 0  # inputs that are in the KV cache
         self.pages: list[int] = []
 
-        # The codec, whose positions count a cloned voice's reference frames too.
+        # The codec. For a cloned voice, `frames` starts with the reference recording's.
         self.frames: list[list[int]] = [] if prompt.reference is None else prompt.reference.tolist()
-        self.first = len(self.frames)
-        self.rendered = 0
+        self.num_reference = len(self.frames)
+        self.num_decoded = 0
         self.chunks = deque(request.chunk_frames or chunks)
 
-        # The listener, who counts from `first`.
-        self.delivered = 0
-        self.read = 0
-        self.origin: float | None = None
+        # The listener. These counts leave out the reference frames.
+        self.num_delivered = 0
+        self.num_read = 0
+        self.playback_start: float | None = None
 
     @cached_property
-    def chance(self) -> np.random.Generator:
-        """Made when first needed, which is while the device reads the prompt."""
+    def rng(self) -> np.random.Generator:
+        """Created on first use, so that the time it takes overlaps with the prefill on the GPU."""
         seed = self.request.seed
         return np.random.Generator(np.random.Philox(None if seed is None else seed % 2**64))
 
     @property
-    def made(self) -> int:
-        return len(self.frames) - self.first
+    def num_generated(self) -> int:
+        return len(self.frames) - self.num_reference
 
     @property
     def may_end(self) -> bool:
-        """Live text bans the end until all of it is fed, so that the codes do not depend on its timing."""
+        """Live text must all be consumed first, so that the codes do not depend on when it arrived."""
         return not (self.request.ignore_eos or (self.request.live and (self.live or self.text)))
 
     @property
-    def starved(self) -> bool:
+    def waiting_for_text(self) -> bool:
         """Whether the last frame still waits for the text that goes with it."""
-        return len(self.inputs) < len(self.request.prompt.rows) + self.made
+        return len(self.inputs) < len(self.request.prompt.rows) + self.num_generated
 
     @property
-    def resting(self) -> bool:
-        return bool(self.stop) or self.starved or self.made >= self.read + READ_AHEAD_FRAMES
+    def idle(self) -> bool:
+        return (
+            bool(self.stop)
+            or self.waiting_for_text
+            or self.num_generated >= self.num_read + READ_AHEAD_FRAMES
+        )
 
     def queue_input(self) -> None:
-        if self.starved and (self.text or not self.live):
+        if self.waiting_for_text and (self.text or not self.live):
             self.inputs.append([self.text.popleft() if self.text else self.ids.text_pad, *self.frames[-1]])
 
-    def settle(self, frame: list[int]) -> None:
-        """Put the codes where `DRAWING` stood for them."""
+    def resolve_pending_frame(self, frame: list[int]) -> None:
+        """Replace `PENDING_FRAME` with the sampled codes."""
         self.frames[-1] = frame
-        if not self.starved:
+        if not self.waiting_for_text:
             self.inputs[-1] = [self.inputs[-1][0], *frame]
 
-    def to_feed(self) -> int:
-        return 0 if self.resting else len(self.inputs) - self.fed
+    def talker_inputs_ready(self) -> int:
+        return 0 if self.idle else len(self.inputs) - self.num_computed
 
-    def to_pick(self) -> bool:
-        return self.fed == len(self.inputs) and not self.resting
+    def ready_for_code_predictor(self) -> bool:
+        return self.num_computed == len(self.inputs) and not self.idle
 
-    def to_render(self, hurried: bool = False) -> int:
-        """A chunk waits until it is whole, unless no frame can follow or the listener cannot wait."""
-        end = self.first + self.delivered + self.chunks[0]
+    def codec_frames_ready(self, allow_partial: bool = False) -> int:
+        """Usually 0 until the next chunk is complete. An idle stream's partial chunk is ready too."""
+        end = self.num_reference + self.num_delivered + self.chunks[0]
         if end > len(self.frames):
-            end = len(self.frames) if hurried or self.resting else self.first
-        return max(0, end - self.rendered)
+            end = len(self.frames) if allow_partial or self.idle else self.num_reference
+        return max(0, end - self.num_decoded)
 
-    def pages_short(self, rows: int) -> int:
-        return -(-(self.fed + rows) // PAGE_ROWS) - len(self.pages)
+    def extra_pages_needed(self, count: int) -> int:
+        return -(-(self.num_computed + count) // PAGE_SIZE) - len(self.pages)
 
 
-Shares = list[tuple[Row, int]]
+Batch = list[tuple[SpeechSequence, int]]  # each sequence, with how many inputs or frames to process

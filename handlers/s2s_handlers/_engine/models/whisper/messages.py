@@ -15,12 +15,12 @@ WINDOW_SAMPLES = 30 * 16_000
 
 @dataclass(frozen=True)
 class Rules:
-    """The tokens that greedy decoding must know. It never writes one past `end`."""
+    """The special tokens for greedy decoding. Tokens with ids above `end` are never generated."""
 
     end: int
     no_speech: int
     suppressed: list[int]
-    suppressed_first: list[int]  # as the first token, beside those
+    suppressed_first: list[int]  # also suppressed as the first token
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Setup:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Each carries its audio, so the engine may forget a clip at any time and nothing has to be freed."""
+    """Every request includes its audio, so the engine may evict an encoded clip at any time."""
 
     clip: int  # requests with the same number have the same samples, which are encoded once
     samples: Floats  # at 16 kHz
@@ -45,7 +45,7 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """A request has only one."""
+    """The whole result of a request."""
 
     stream: int
     tokens: list[int]  # without the end token

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from s2s_handlers._engine.common.config import CheckpointError
-from s2s_handlers._engine.common.weights import Device, Unfilled, load_weights
+from s2s_handlers._engine.common.weights import Device, SkipWeightInit, load_weights
 
 from .messages import Rules, Setup
 
@@ -52,25 +52,25 @@ class Attention(nn.Module):
         del self.q_proj, self.k_proj, self.v_proj
 
     def project(self, x: Tensor, first: int = 0, count: int = 3) -> Tensor:
-        """`count` of the queries, keys and values, side by side."""
+        """Compute `count` of the projections Q, K and V, starting at `first`, and concatenate them."""
         rows = slice(first * x.shape[-1], (first + count) * x.shape[-1])
         return F.linear(x, self.weight[rows], self.bias[rows])
 
 
 class Layer(nn.Module):
-    def __init__(self, width: int, mlp_width: int, hears: bool) -> None:
+    def __init__(self, width: int, mlp_width: int, cross_attention: bool) -> None:
         super().__init__()
         self.self_attn_layer_norm, self.self_attn = nn.LayerNorm(width), Attention(width)
-        if hears:
+        if cross_attention:
             self.encoder_attn_layer_norm, self.encoder_attn = nn.LayerNorm(width), Attention(width)
         self.final_layer_norm = nn.LayerNorm(width)
         self.fc1, self.fc2 = nn.Linear(width, mlp_width), nn.Linear(mlp_width, width)
 
-    def forward(self, x: Tensor, index: int, attend: Attend, hear: Attend | None = None) -> Tensor:
+    def forward(self, x: Tensor, index: int, attend: Attend, cross_attend: Attend | None = None) -> Tensor:
         x = x + self.self_attn.out_proj(attend(index, self.self_attn.project(self.self_attn_layer_norm(x))))
-        if hear:
+        if cross_attend:
             queries = self.encoder_attn.project(self.encoder_attn_layer_norm(x), count=1)
-            x = x + self.encoder_attn.out_proj(hear(index, queries))
+            x = x + self.encoder_attn.out_proj(cross_attend(index, queries))
         return x + self.fc2(F.gelu(self.fc1(self.final_layer_norm(x))))
 
 
@@ -82,7 +82,7 @@ class Encoder(nn.Module):
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
         self.embed_positions = nn.Embedding(config.max_source_positions, width)
         self.layers = nn.ModuleList(
-            Layer(width, config.encoder_ffn_dim, hears=False) for _ in range(config.encoder_layers)
+            Layer(width, config.encoder_ffn_dim, cross_attention=False) for _ in range(config.encoder_layers)
         )
         self.layer_norm = nn.LayerNorm(width)
 
@@ -102,13 +102,13 @@ class Decoder(nn.Module):
         self.embed_tokens = nn.Embedding(config.vocab_size, width)
         self.embed_positions = nn.Embedding(config.max_target_positions, width)
         self.layers = nn.ModuleList(
-            Layer(width, config.decoder_ffn_dim, hears=True) for _ in range(config.decoder_layers)
+            Layer(width, config.decoder_ffn_dim, cross_attention=True) for _ in range(config.decoder_layers)
         )
         self.layer_norm = nn.LayerNorm(width)
 
 
 def attention(queries: Tensor, memory: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
-    """Of one sequence. Queries are [tokens, width], and `memory` has the keys and values side by side."""
+    """Attention for one sequence. `queries` is [tokens, width]; `memory` is keys and values, concatenated."""
     parts = queries, *memory.chunk(2, 1)
     q, k, v = (part.unflatten(1, (heads, -1)).transpose(0, 1)[None] for part in parts)
     return F.scaled_dot_product_attention(q, k, v, mask)[0].transpose(0, 1).flatten(1)
@@ -118,7 +118,7 @@ class Network:
     def __init__(self, setup: Setup, device: Device, dtype: torch.dtype) -> None:
         self.config = config = _read_config(setup.folder)
         self.device, self.dtype, self._rules = torch.device(device), dtype, setup.rules
-        with torch.device("meta"), Unfilled():
+        with torch.device("meta"), SkipWeightInit():
             self._encoder, self._decoder = Encoder(config), Decoder(config)
         parts = nn.ModuleDict({"model": nn.ModuleDict({"encoder": self._encoder, "decoder": self._decoder})})
         load_weights(parts, setup.folder, device, dtype, unused={"proj_out.weight"})
@@ -134,7 +134,7 @@ class Network:
         window = torch.hann_window(FFT, dtype=torch.float64)[:, None]
         self._fourier = (torch.cat([angles.cos(), angles.sin()], 1) * window).float().to(device)
         self._filters = torch.tensor(setup.filters, device=device)
-        self._bans = _bans(setup.rules).to(device)
+        self._suppression_masks = _suppression_masks(setup.rules).to(device)
 
     def encode(self, samples: Tensor) -> list[Tensor]:
         """From a whole window of samples to each decoder layer's keys and values, [1500, 2 x width]."""
@@ -145,26 +145,28 @@ class Network:
         layers = cast(list[Layer], self._decoder.layers)
         return [layer.encoder_attn.project(audio, first=1, count=2) for layer in layers]
 
-    def decode(self, tokens: Tensor, positions: Tensor, attend: Attend, hear: Attend) -> Tensor:
+    def decode(self, tokens: Tensor, positions: Tensor, attend: Attend, cross_attend: Attend) -> Tensor:
         """The logits after each token, in float32."""
         x = F.embedding(tokens, self._table) + self._decoder.embed_positions(positions)
         for index, layer in enumerate(self._decoder.layers):
-            x = layer(x, index, attend, hear)
+            x = layer(x, index, attend, cross_attend)
         return F.linear(self._decoder.layer_norm(x), self._table)[:, : self.config.vocab_size].float()
 
     def choose(self, logits: Tensor, first: Tensor) -> Tensor:
-        """[rows, 3]: the likeliest token that is allowed, its log probability, and the chance of no speech.
+        """[rows, 3]: the best allowed token, its log probability, and the no-speech probability.
 
         `first` is 1 for the rows that choose a transcript's first token, and else 0.
         """
-        best, tokens = (logits[:, : self._rules.end + 1] + self._bans[first]).log_softmax(-1).max(-1)
+        best, tokens = (
+            (logits[:, : self._rules.end + 1] + self._suppression_masks[first]).log_softmax(-1).max(-1)
+        )
         return torch.stack([tokens.float(), best, logits.softmax(-1)[:, self._rules.no_speech]], 1)
 
 
-def _bans(rules: Rules) -> Tensor:
-    bans = torch.zeros(2, rules.end + 1)
-    bans[:, rules.suppressed] = bans[1, rules.suppressed_first] = -torch.inf
-    return bans
+def _suppression_masks(rules: Rules) -> Tensor:
+    masks = torch.zeros(2, rules.end + 1)
+    masks[:, rules.suppressed] = masks[1, rules.suppressed_first] = -torch.inf
+    return masks
 
 
 def _read_config(folder: Path) -> WhisperConfig:

@@ -15,26 +15,26 @@ MAX_STREAMS = 512
 MAX_BATCH = 32  # tokens in one step of the decoder
 
 
-class Line(NamedTuple):
+class DecoderInput(NamedTuple):
     """One token for the decoder."""
 
     slot: int
     position: int
     token: int
-    first: bool  # it is the prompt's last, so what follows begins the transcript
+    first: bool  # true for the prompt's last token, whose output starts the transcript
 
 
 class Backend(Protocol):
-    slots: int  # each holds an encoded clip, and the cache of the text that is being written for it
+    slots: int  # each holds an encoded clip, and the KV cache of its transcript
 
     def encode(self, slot: int, samples: Floats) -> None:
         """It may return before the device has finished."""
 
-    def decode(self, lines: list[Line]) -> Floats:
-        """What `Network.choose` gives for each. A slot's lines are adjacent, and in order."""
+    def decode(self, inputs: list[DecoderInput]) -> Floats:
+        """The result of `Network.choose` for each input. A slot's inputs are adjacent, and in order."""
 
-    def logits(self, line: int) -> Floats:
-        """Of the last `decode`."""
+    def logits(self, index: int) -> Floats:
+        """The logits for one input of the last `decode`."""
 
 
 @dataclass(eq=False)
@@ -42,8 +42,8 @@ class Transcription:
     stream: int
     request: Request
     slot: int | None = None
-    fed: int = 0
-    written: list[int] = field(default_factory=list)
+    num_computed: int = 0
+    generated: list[int] = field(default_factory=list)
     log_probability: float = 0.0
     no_speech: float = 0.0
 
@@ -52,7 +52,7 @@ class WhisperRunner(Runner):
     def __init__(self, backend: Backend, end: int) -> None:
         self.transcriptions: dict[int, Transcription] = {}  # the oldest first
         self._backend, self._end = backend, end
-        # The slots that nobody is using, the longest unused first, with the clip that each still holds.
+        # The free slots, the least recently used first, with the clip that each still holds.
         self._idle: dict[int, int | None] = dict.fromkeys(range(backend.slots))
 
     def take(self, command: Submit | Cancel) -> None:
@@ -67,7 +67,7 @@ class WhisperRunner(Runner):
     def offer(self, now: float) -> Offer | None:
         if not self.transcriptions:
             return None
-        # An encoded clip is a few cheap steps from its end, so it goes before one that is due as soon.
+        # Among equally urgent clips an encoded one goes first, since it needs only a few cheap steps more.
         queue = sorted(
             self.transcriptions.values(), key=lambda it: (max(it.request.due, now), it.slot is None)
         )
@@ -75,49 +75,51 @@ class WhisperRunner(Runner):
         return Offer(queue[0].request.due, Stage.STT, partial(step, queue))
 
     def _encode(self, queue: list[Transcription]) -> list[Output]:
-        if not self._idle:  # all are held by less urgent clips, such as captions; the last starts over
-            loser = next(it for it in reversed(queue) if it.slot is not None)
-            self._release(loser)
-            self.transcriptions[loser.stream] = Transcription(loser.stream, loser.request)
+        if not self._idle:  # preempt the least urgent clip, such as a caption; it starts again later
+            victim = next(it for it in reversed(queue) if it.slot is not None)
+            self._release(victim)
+            self.transcriptions[victim.stream] = Transcription(victim.stream, victim.request)
         queue[0].slot = slot = next(iter(self._idle))
         del self._idle[slot]
         self._backend.encode(slot, queue[0].request.samples)
         return []
 
     def _decode(self, queue: list[Transcription]) -> list[Output]:
-        lines: list[Line] = []
+        inputs: list[DecoderInput] = []
         ends: dict[Transcription, int] = {}
         for it in queue:
-            if it.slot is not None and (room := MAX_BATCH - len(lines)):
+            if it.slot is not None and (room := MAX_BATCH - len(inputs)):
                 prompt = it.request.prompt
-                for position, token in enumerate((prompt + it.written)[it.fed :][:room], it.fed):
-                    lines.append(Line(it.slot, position, token, position == len(prompt) - 1))
-                ends[it] = len(lines)
-        choices, outputs, start = self._backend.decode(lines).tolist(), [], 0
+                for position, token in enumerate(
+                    (prompt + it.generated)[it.num_computed :][:room], it.num_computed
+                ):
+                    inputs.append(DecoderInput(it.slot, position, token, position == len(prompt) - 1))
+                ends[it] = len(inputs)
+        choices, outputs, start = self._backend.decode(inputs).tolist(), [], 0
         for it, end in ends.items():
-            if it.fed == 0:
+            if it.num_computed == 0:
                 it.no_speech = choices[start][2]
-            it.fed, start = it.fed + end - start, end
+            it.num_computed, start = it.num_computed + end - start, end
             if output := self._advance(it, end - 1, *choices[end - 1][:2]):
                 self._remove(it)
                 outputs.append(output)
         return outputs
 
-    def _advance(self, it: Transcription, line: int, token: float, log_probability: float) -> Output | None:
+    def _advance(self, it: Transcription, index: int, token: float, log_probability: float) -> Output | None:
         """The output, if this was its last token."""
-        if it.fed < len(it.request.prompt):
+        if it.num_computed < len(it.request.prompt):
             return None
         if not math.isfinite(log_probability):
             error = EngineError("Whisper's output is not a number. Try a wider dtype")
             return Output(it.stream, [], 0.0, 0.0, stop=error)
         if not it.request.max_tokens:
-            return Output(it.stream, [], 0.0, it.no_speech, self._backend.logits(line))
+            return Output(it.stream, [], 0.0, it.no_speech, self._backend.logits(index))
         it.log_probability += log_probability
         if token == self._end:
-            return Output(it.stream, it.written, it.log_probability, it.no_speech)
-        it.written.append(int(token))
-        if len(it.written) == it.request.max_tokens:
-            return Output(it.stream, it.written, it.log_probability, it.no_speech, stop="max_tokens")
+            return Output(it.stream, it.generated, it.log_probability, it.no_speech)
+        it.generated.append(int(token))
+        if len(it.generated) == it.request.max_tokens:
+            return Output(it.stream, it.generated, it.log_probability, it.no_speech, stop="max_tokens")
         return None
 
     def _release(self, it: Transcription) -> None:

@@ -1,4 +1,4 @@
-"""Chooses Whisper's backend, and proves the fast one on the loaded weights before it is used."""
+"""Chooses Whisper's backend, and checks the fast one on the loaded weights before it is used."""
 
 from functools import partial
 
@@ -13,10 +13,10 @@ from s2s_handlers._engine.runner import Runner
 from .messages import Floats, Setup
 from .network import Network
 from .plain import PlainBackend
-from .runner import MAX_BATCH, MAX_STREAMS, Backend, Line, WhisperRunner
+from .runner import MAX_BATCH, MAX_STREAMS, Backend, DecoderInput, WhisperRunner
 
 FREE_SHARE = 0.02  # of the GPU's free memory, for slots. A clip holds one for only a few milliseconds.
-LEAST_SLOTS, MOST_SLOTS = 2, 16
+MIN_SLOTS, MAX_SLOTS = 2, 16
 
 
 def open_runner(setup: Setup, frugal: bool) -> tuple[Runner, Ready]:
@@ -36,12 +36,12 @@ def open_runner(setup: Setup, frugal: bool) -> tuple[Runner, Ready]:
 
 
 def open_fast(network: Network) -> tuple[Backend, float]:
-    """The backend, and the largest error that the check found. Raises Disagreement."""
-    from s2s_handlers._engine.cuda.ops import Card
+    """The backend, and the largest error that the check found. Raises FastPathMismatch."""
+    from s2s_handlers._engine.cuda.ops import GPU
 
     from .fast import DECODE_SIZES, FastBackend
 
-    backend = FastBackend(Card.of(network.device), network, count_slots(network))
+    backend = FastBackend(GPU.of(network.device), network, count_slots(network))
     expected = forced_logits(PlainBackend(network), MAX_BATCH, MAX_BATCH)
     errors = []
     for size in DECODE_SIZES:
@@ -54,22 +54,22 @@ def open_fast(network: Network) -> tuple[Backend, float]:
 
 def count_slots(network: Network) -> int:
     if network.device.type != "cuda":
-        return LEAST_SLOTS
+        return MIN_SLOTS
     config = network.config
     rows = config.max_source_positions + config.max_target_positions
     slot_bytes = rows * config.decoder_layers * 2 * config.d_model * network.dtype.itemsize
-    return int(np.clip(FREE_SHARE * torch.cuda.mem_get_info()[0] // slot_bytes, LEAST_SLOTS, MOST_SLOTS))
+    return int(np.clip(FREE_SHARE * torch.cuda.mem_get_info()[0] // slot_bytes, MIN_SLOTS, MAX_SLOTS))
 
 
 def forced_logits(backend: Backend, count: int, batch: int) -> Tensor:
-    """After each of `count` fixed tokens, fed `batch` at a time, for a fixed sound in the last slot."""
+    """The logits after each of `count` fixed tokens, decoded `batch` at a time, for a fixed sound."""
     slot = backend.slots - 1
     found: list[Floats] = []
     seconds = np.arange(32_000, dtype=np.float32) / 16_000
     noise = np.random.default_rng(0).normal(0, 0.01, len(seconds))
     backend.encode(slot, (0.3 * np.sin(2000 * seconds**2) + noise).astype(np.float32))
-    lines = [Line(slot, position, 100 + 7 * position, False) for position in range(count)]
+    inputs = [DecoderInput(slot, position, 100 + 7 * position, False) for position in range(count)]
     for start in range(0, count, batch):
-        backend.decode(lines[start : start + batch])
+        backend.decode(inputs[start : start + batch])
         found += map(backend.logits, range(batch))
     return torch.tensor(np.stack(found))

@@ -42,10 +42,10 @@ class CausalConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1) -> None:
         super().__init__()
         self.conv = nn.Conv1d(inputs, outputs, kernel, dilation=dilation, groups=groups)
-        self.reach = (kernel - 1) * dilation
+        self.history = (kernel - 1) * dilation
 
     def forward(self, x: Tensor, states: States) -> Tensor:
-        return self.conv(_with_past(self, x, states, self.reach))
+        return self.conv(_with_past(self, x, states, self.history))
 
 
 class Upsample(nn.Module):
@@ -54,14 +54,14 @@ class Upsample(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
         super().__init__()
         self.conv = nn.ConvTranspose1d(inputs, outputs, kernel, stride)
-        self.reach = kernel // stride - 1
+        self.history = kernel // stride - 1
 
     def forward(self, x: Tensor, states: States) -> Tensor:
         # As one matrix product: on a CPU, torch's own takes up to five times as long for a short chunk.
         weight, stride = self.conv.weight, self.conv.stride[0]
-        y = _with_past(self, x, states, self.reach).mT @ weight.flatten(1)
+        y = _with_past(self, x, states, self.history).mT @ weight.flatten(1)
         y = y.unflatten(-1, weight.shape[1:]).transpose(1, 2)  # [batch, channels, time, kernel]
-        if self.reach:
+        if self.history:
             y = y[:, :, 1:, :stride] + y[:, :, :-1, stride:]
         return y.flatten(2) + cast(Tensor, self.conv.bias)[:, None]
 

@@ -64,7 +64,7 @@ class NearestEntry(nn.Module):
         self.initialized = nn.Parameter(torch.empty(1))  # published, but only training uses it
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The code of each row, and what it leaves unexplained."""
+        """The code of each row, and its residual."""
         entries = self.embed_sum / self.cluster_usage.clamp(min=1e-5)[:, None]
         codes = torch.cdist(x, entries).argmin(-1)
         return codes, x - entries[codes]

@@ -1,8 +1,8 @@
 """The opt-in int8 mode for the CPU: the talker and the predictor as onnxruntime graphs.
 
-A CPU spends a frame reading weights, so a quarter of the bytes is most of the gain; fused operators
-are the rest. Weights and activations get a scale for each block of 128, so that the model's few huge
-activations cost only their own block's precision. The codec stays exact.
+A CPU spends most of a frame reading weights, so most of the gain comes from reading a quarter of the bytes,
+and the rest from fused operators. Weights and activations get a scale for each block of 128, so that the
+model's few huge activations only reduce the precision of their own block. The codec is not quantized.
 """
 
 import math
@@ -44,14 +44,14 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         graph = _Graph()
-        self._session = graph.session(["x"], [graph.linear("x", linear)], threads=1)  # too small to share out
+        self._session = graph.session(["x"], [graph.linear("x", linear)], threads=1)  # too small for threads
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.from_numpy(self._session.run(None, {"x": x.contiguous().numpy()})[0])
 
 
 class Int8Stack:
-    """`Stack.forward`."""
+    """A replacement for `Stack.forward`."""
 
     def __init__(self, stack: Stack) -> None:
         self._config = config = stack.config
@@ -150,7 +150,7 @@ class _Graph:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # torch needs the cores next
-        with tempfile.TemporaryDirectory() as scratch:  # a session made from bytes would keep them
+        with tempfile.TemporaryDirectory() as scratch:  # a session made from bytes keeps a copy of them
             (file := Path(scratch, "graph.onnx")).write_bytes(self._model.SerializeToString())
             del self._model, self._graph
             return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from s2s_handlers._engine.common.config import CheckpointError
-from s2s_handlers._engine.common.weights import Device, Shapes, Unfilled, compare
+from s2s_handlers._engine.common.weights import Device, Shapes, SkipWeightInit, check_shapes
 
 from .codec import Codec
 from .codec_encoder import CodecEncoder
@@ -25,7 +25,7 @@ Part = TypeVar("Part", bound=nn.Module)
 
 def _parts(config: ModelConfig, file: str) -> nn.ModuleDict:
     """The networks in one file, without storage, by the prefix of their tensors."""
-    with torch.device("meta"), Unfilled():
+    with torch.device("meta"), SkipWeightInit():
         if file == CODEC_WEIGHTS:
             return nn.ModuleDict(
                 {"decoder": Codec(config.codec), "encoder": CodecEncoder(config.codec_encoder)}
@@ -62,7 +62,9 @@ def _load(kind: Callable[..., Part], folder: Path, file: str, device: Device, dt
     try:
         with safe_open(folder / file, "pt") as stored:
             found = {name: tuple(stored.get_slice(name).get_shape()) for name in stored.keys()}  # noqa: SIM118
-            compare(folder / file, found, {name: tuple(it.shape) for name, it in parts.state_dict().items()})
+            check_shapes(
+                folder / file, found, {name: tuple(it.shape) for name, it in parts.state_dict().items()}
+            )
             weights = {}
             for name in part.state_dict():
                 tensor = stored.get_tensor(f"{prefix}.{name}")

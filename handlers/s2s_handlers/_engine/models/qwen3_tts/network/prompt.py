@@ -39,7 +39,7 @@ class Prompt:
         return self.prefix_rows - 2
 
 
-def lone_code(code: int) -> list[int]:
+def single_code_frame(code: int) -> list[int]:
     return [code] + [NO_CODE] * (FRAME_CODES - 1)
 
 
@@ -64,7 +64,7 @@ class PromptBuilder:
         streamed: bool = False,
         finished: bool = True,
     ) -> Prompt:
-        """Unless `finished`, the feed must be streamed, and more tokens and then `Ids.text_end` follow."""
+        """If the text is not `finished`, it must be `streamed`. More tokens and `Ids.text_end` follow."""
         ids = self.config.ids
         text = [*(self.tokenizer.user_turn(instruction) if instruction else [])]
         text += self.tokenizer.assistant_header
@@ -86,7 +86,7 @@ class PromptBuilder:
             codes += [ids.pad] * len(words)
         codes.append(ids.start)
 
-        frames = [*map(lone_code, codes), *frames]
+        frames = [*map(single_code_frame, codes), *frames]
         rows = [[token, *frame] for token, frame in zip(text, frames, strict=True)]
         return Prompt(rows, tuple(queued), prefix_rows, voice.vector, voice.frames)
 

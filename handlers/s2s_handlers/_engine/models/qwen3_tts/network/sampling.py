@@ -1,4 +1,4 @@
-"""From logits to codes. Chance comes in as uniform numbers, so a row's codes do not depend on its batch."""
+"""Samples codes from logits. The caller passes the random numbers, so batching does not change the codes."""
 
 import torch
 from torch import Tensor
@@ -7,8 +7,8 @@ from .config import CODEBOOK_SIZE
 from .config import MIN_FRAMES as MIN_FRAMES
 
 
-def restrict(logits: Tensor, seen: Tensor, penalty: float, end: int, may_end: bool) -> Tensor:
-    """The rules for code 0. `seen` marks, like `logits`, the codes 0 that were generated before."""
+def apply_first_code_rules(logits: Tensor, seen: Tensor, penalty: float, end: int, may_end: bool) -> Tensor:
+    """Apply the repetition penalty to the codes in `seen`, and ban special ids other than an allowed end."""
     logits = logits.float()
     logits = torch.where(seen, torch.where(logits < 0, logits * penalty, logits / penalty), logits)
     ids = torch.arange(logits.shape[-1], device=logits.device)
@@ -27,8 +27,8 @@ def probabilities(logits: Tensor, temperature: float, top_k: int, top_p: float) 
     return logits.softmax(-1)
 
 
-def draw(logits: Tensor, temperature: float, top_k: int, top_p: float, uniform: Tensor | float) -> Tensor:
-    """The first code whose cumulative chance passes `uniform`, which is in [0, 1) and one for each row."""
+def sample(logits: Tensor, temperature: float, top_k: int, top_p: float, uniform: Tensor | float) -> Tensor:
+    """The first code whose cumulative probability exceeds `uniform`, a number in [0, 1) for each row."""
     if temperature == 0:
         return logits.argmax(-1)
     cumulative = probabilities(logits, temperature, top_k, top_p).double().cumsum(-1)

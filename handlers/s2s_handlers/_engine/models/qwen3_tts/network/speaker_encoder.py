@@ -46,7 +46,7 @@ class TimeDelay(nn.Module):
 
 
 class Block(nn.Module):
-    """Res2Net, in which each group of channels also hears the one before, then squeeze and excitation."""
+    """Res2Net, in which each group of channels also takes the one before, then squeeze and excitation."""
 
     def __init__(self, channels: int, groups: int, squeezed: int, dilation: int) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class Block(nn.Module):
 class SpeakerEncoder(nn.Module):
     def __init__(self, sizes: Mapping[str, Any]) -> None:
         super().__init__()
-        # The published configs give `enc_dim` alone.
+        # The published configs only give `enc_dim`.
         channels = sizes.get("enc_channels", [512])[0]
         squeezed, attention = sizes.get("enc_se_channels", 128), sizes.get("enc_attention_channels", 128)
         joined = 3 * channels

@@ -84,7 +84,7 @@ class Talker(nn.Module):
         return rows
 
     def forward(self, rows: Tensor, caches: Sequence[Cache]) -> tuple[Tensor, Tensor]:
-        """Continue by [batch, rows, width]; gives the last row's hidden state and its logits for code 0."""
+        """Append [batch, rows, width]. Returns the last row's hidden state and its logits for code 0."""
         hidden = self.model(rows, caches)[:, -1]
         return hidden, self.codec_head(hidden)
 

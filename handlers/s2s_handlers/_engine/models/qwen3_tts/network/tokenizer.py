@@ -56,25 +56,25 @@ class LiveText:
 
     # Nothing later changes the tokens before a space that follows a word, or before the sentence
     # marks of scripts that have no spaces.
-    _SETTLED = re.compile(r".*(?:\S(?= )|[^\W_](?=[，。、！？；：]))", re.DOTALL)
+    _STABLE_PREFIX = re.compile(r".*(?:\S(?= )|[^\W_](?=[，。、！？；：]))", re.DOTALL)
 
     def __init__(self, tokenizer: TextTokenizer) -> None:
         self._tokenizer = tokenizer
-        self._held = ""
-        self._begun = False
+        self._pending = ""
+        self._started = False
 
     def add(self, fragment: str) -> list[int]:
-        self._held += fragment
-        settled = self._SETTLED.match(self._held)
-        return self._release(settled.end()) if settled else []
+        self._pending += fragment
+        stable = self._STABLE_PREFIX.match(self._pending)
+        return self._release(stable.end()) if stable else []
 
     def end(self) -> list[int]:
-        return self._release(len(self._held))
+        return self._release(len(self._pending))
 
     def _release(self, count: int) -> list[int]:
-        text = self._tokenizer.clean(self._held[:count])
-        text = text if self._begun else text.lstrip()
+        text = self._tokenizer.clean(self._pending[:count])
+        text = text if self._started else text.lstrip()
         words = text.rstrip()  # a control string may have stood between the last word and the cut
-        self._held = text[len(words) :] + self._held[count:]
-        self._begun = self._begun or bool(words)
+        self._pending = text[len(words) :] + self._pending[count:]
+        self._started = self._started or bool(words)
         return self._tokenizer.tokens(words)
