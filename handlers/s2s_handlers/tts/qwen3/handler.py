@@ -1,4 +1,4 @@
-"""Qwen3-TTS on MLX, CUDA or the CPU. docs/qwen3-tts.md explains the options."""
+"""Qwen3-TTS on MLX, CUDA or the CPU. docs/reference/qwen3-tts.md explains the options."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Saved voices: a safetensors file each, whose format docs/qwen3-tts.md describes."""
+"""Saved voices: a safetensors file each, whose format docs/reference/qwen3-tts.md describes."""
 
 import os
 import re
