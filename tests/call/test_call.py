@@ -17,8 +17,9 @@ from s2s import (
 from s2s.call.rules import Rules
 from s2s.call.tools import ServerTool
 from s2s_pipelines.bench.stages import FixedTTS
-from tests.call.rig import ANSWER, LevelSTT, until
+from tests.call.rig import ANSWER, LevelSTT
 from tests.fakes import quiet, tone
+from tests.waiting import wait_until
 
 
 def test_a_turn_is_answered_and_its_events_come_in_order(caller):
@@ -36,7 +37,7 @@ def test_a_turn_is_answered_and_its_events_come_in_order(caller):
     assert sum(parts) == total
     assert min(parts) >= 0
     assert user.llm.settings[0].language == "fr"
-    until(user.call.settled)
+    wait_until(user.call.settled)
 
 
 def test_an_interruption_silences_the_reply_and_history_keeps_what_was_heard(caller):
@@ -46,7 +47,7 @@ def test_an_interruption_silences_the_reply_and_history_keeps_what_was_heard(cal
     ended = user.wait(events.ReplyEnded)
     assert (ended.outcome, ended.text) == ("interrupted", "One two three four. Five")
     assert len(user.call.speaker.take(2400, ended.reply_id)) == 0
-    until(lambda: len(user.llm.prompts) == 2)
+    wait_until(lambda: len(user.llm.prompts) == 2)
     assert user.llm.prompts[1] == ["Hello there.", "One two three four. Five", "Stop."]
 
 
@@ -64,7 +65,7 @@ def test_after_a_backchannel_or_a_noise_the_reply_plays_whole_once(caller, sound
 def test_agreeing_over_the_end_of_a_question_answers_it(caller):
     user = caller(answer="Shall I book the big table?")
     user.answered()
-    until(lambda: user.call._conductor.replies.current.playout.remaining < 1)
+    wait_until(lambda: user.call._conductor.replies.current.playout.remaining < 1)
     user.say("Mm-hm.")
     assert user.wait(events.TurnCommitted, 2).text == "Mm-hm."
 
@@ -72,7 +73,7 @@ def test_agreeing_over_the_end_of_a_question_answers_it(caller):
 def test_a_dropped_speculation_leaves_no_trace(caller):
     user = caller()
     user.say("A table for", then=1.0)
-    until(lambda: user.llm.prompts)
+    wait_until(lambda: user.llm.prompts)
     user.say("two.", then=2.0)
     user.wait(events.ReplyEnded, playing=True)
     assert user.llm.prompts == [["A table for"], ["A table for two."]]
@@ -101,7 +102,7 @@ def test_a_response_asked_for_right_after_a_commit_waits_for_the_words(caller):
     user.call.commit()
     user.call.respond("mine")
     assert user.wait(events.ReplyStarted).request_id == "mine"
-    until(lambda: user.llm.prompts == [["Hello there."]])
+    wait_until(lambda: user.llm.prompts == [["Hello there."]])
     assert [(fault.code, fault.request_id) for fault in user.all(events.Fault)] == [("no_audio", "early")]
 
 
@@ -111,7 +112,7 @@ def test_typing_stops_the_reply_and_is_answered(caller):
     user.call.respond()
     user.call.ask("Shorter.")
     user.wait(events.ReplyStarted, 2)
-    until(lambda: len(user.llm.prompts) == 2)
+    wait_until(lambda: len(user.llm.prompts) == 2)
     assert user.wait(events.Fault).code == "reply_active"
     assert user.all(events.ReplyEnded)[0].outcome == "cancelled"
     assert user.llm.prompts[1][-1] == "Shorter."
@@ -173,7 +174,7 @@ def test_a_broken_vad_ends_the_call_with_its_cause(caller):
     user = caller(vad=FixedTTS(delay_ms=0))
     user.say("Hello there.")
     assert user.wait(events.Fault).stage == "vad"
-    until(lambda: user.call.closed)
+    wait_until(lambda: user.call.closed)
 
 
 def test_the_greeting_is_said_once_and_remembered(caller):
@@ -182,7 +183,7 @@ def test_the_greeting_is_said_once_and_remembered(caller):
     user.call.greet()
     user.wait(events.ReplyEnded, playing=True)
     user.call.ask("Hi")
-    until(lambda: user.llm.prompts == [["Good morning.", "Hi"]])
+    wait_until(lambda: user.llm.prompts == [["Good morning.", "Hi"]])
 
 
 def test_too_much_audio_is_refused(caller):
@@ -285,14 +286,14 @@ def test_a_pause_cancels_the_caption_that_is_being_made(caller):
         def process(self, items, job):
             if not begun.is_set():
                 begun.set()
-                until(lambda: job.cancelled)
+                wait_until(lambda: job.cancelled)
                 cancelled.set()
             yield from super().process(items, job)
 
     user = caller(rules=Rules(captions=True), stt=SlowAtFirst())
     user.call.hear(tone(0.8, level=0.6))
-    until(begun.is_set)
+    wait_until(begun.is_set)
     user.say("two.")
     user.wait(events.TurnCommitted)
-    until(cancelled.is_set)
+    wait_until(cancelled.is_set)
     assert [event.text for event in user.all(events.PartialTranscript)] == ["A table for two."]

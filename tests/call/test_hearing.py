@@ -6,8 +6,8 @@ import pytest
 from s2s import Audio, Handler, Speech, Transcript, events
 from s2s.audio.level import Leveller, levelled
 from s2s.call.rules import Rules
-from tests.call.rig import until
 from tests.fakes import quiet, tone
+from tests.waiting import wait_until
 
 MENU = "Say billing, or bookings, and I will put you through to them."
 QUESTION = "Shall I book the table by the window for six this evening?"
@@ -54,7 +54,7 @@ def test_an_echo_a_sneeze_or_assent_to_a_statement_lets_the_reply_finish(caller,
 
 def test_a_yes_early_in_a_question_is_answered_after_it(caller):
     user = speak_over(caller, QUESTION, Transcript("Yes."))
-    until(lambda: [event.activity for event in user.all(events.ActivityChanged)].count("speaking") == 2)
+    wait_until(lambda: [event.activity for event in user.all(events.ActivityChanged)].count("speaking") == 2)
     assert user.wait(events.ReplyEnded, playing=True).outcome == "completed"
     user.wait(events.ReplyEnded, 2, playing=True)
     assert user.llm.prompts[-1] == ["Hello there.", QUESTION, "Yes."]

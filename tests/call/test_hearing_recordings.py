@@ -9,8 +9,8 @@ from s2s.call.rules import Rules
 from s2s.transports.local.files import read_audio
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.vad.silero import SileroVAD
-from tests.call.rig import until
 from tests.fakes import quiet
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +57,6 @@ def test_a_reply_goes_on_after_a_sneeze(caller, stages, clip, name):
     user.play(0.5)
     for audio in (quiet(0.5), clip(f"noise/{name}"), quiet(3)):
         user.call.hear(audio)
-    until(lambda: user.call.backlog < 0.1)
+    wait_until(lambda: user.call.backlog < 0.1)
     assert user.wait(events.ReplyEnded, playing=True).outcome == "completed"
     assert not user.all(events.TurnCommitted)

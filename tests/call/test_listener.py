@@ -10,8 +10,9 @@ from s2s import Handler, Job, events
 from s2s.audio.vad import FrameVAD
 from s2s.call.listener import Receiver, SharedVAD
 from s2s.call.rules import Rules
-from tests.call.rig import caller, until  # noqa: F401
+from tests.call.rig import caller  # noqa: F401
 from tests.fakes import quiet
+from tests.waiting import wait_until
 
 SIZE = 512
 
@@ -94,7 +95,7 @@ def test_a_call_has_the_same_turns_on_the_shared_thread_as_on_its_own(caller):  
             user.call.hear(quiet(pause))
             user.say("Hello there.", then=3)
         user.wait(events.TurnCommitted, 3)
-        until(user.call.settled)
+        wait_until(user.call.settled)
         return [(it.text, it.start, it.end) for it in user.all(events.TurnCommitted)]
 
     class Unchanged(Handler):

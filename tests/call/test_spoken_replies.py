@@ -5,7 +5,7 @@ import threading
 from s2s import Handler, Text, events
 from s2s.text import reasoning
 from s2s_pipelines.bench.stages import FixedTTS
-from tests.call.rig import until
+from tests.waiting import wait_until
 
 
 class NotingTTS(FixedTTS):
@@ -62,7 +62,7 @@ def test_reasoning_that_shows_only_at_its_end_is_taken_back(caller, caplog):
     talk.wait(events.ReplyStarted)
     talk.play(0.5)
     begun.set()
-    until(lambda: "It is four." in tts.texts)
+    wait_until(lambda: "It is four." in tts.texts)
     ended = talk.wait(events.ReplyEnded, playing=True)
     assert (ended.outcome, ended.text) == ("completed", "It is four.")
     assert ended.seconds < 2 and len(tts.texts) < 10

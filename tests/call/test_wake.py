@@ -3,8 +3,8 @@ import pytest
 from s2s import events
 from s2s.call.rules import Rules
 from s2s.text import addressed
-from tests.call.rig import until
 from tests.fakes import quiet, tone
+from tests.waiting import wait_until
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_muted_call_hears_nothing_and_forgets_the_turn_that_it_was_hearing(cal
     user.wait(events.SpeechStarted)
     user.call.mute()
     user.say("Stop.", then=3)
-    until(user.call.settled)
+    wait_until(user.call.settled)
     user.call.mute(False)
     user.say("Hello there.")
     assert user.wait(events.TurnCommitted).text == "Hello there."
@@ -83,6 +83,6 @@ def test_announcements_queue_up_to_a_limit_and_an_interrupt_drops_them(caller):
     assert user.wait(events.ReplyEnded, 2, playing=True).text == "Number 1."
     user.call.interrupt()
     user.call.interrupt()
-    until(user.call.settled)
+    wait_until(user.call.settled)
     assert len(user.all(events.ReplyStarted)) < 17
     assert len(user.all(events.Fault)) == 1

@@ -1,9 +1,9 @@
 import threading
-import time
 
 import pytest
 
 from s2s_handlers._shared.cpu import Cores, Urgency
+from tests.waiting import wait_until
 
 
 def test_the_most_urgent_step_goes_next():
@@ -17,8 +17,7 @@ def test_the_most_urgent_step_goes_next():
         for urgency in sorted(Urgency, reverse=True):
             threads.append(threading.Thread(target=step, args=[urgency]))
             threads[-1].start()
-        while len(cores._waiting) < len(threads):
-            time.sleep(0.001)
+        wait_until(lambda: len(cores._waiting) == len(threads))
         assert not order
     for thread in threads:
         thread.join()

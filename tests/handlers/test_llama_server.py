@@ -20,9 +20,9 @@ from s2s_handlers._shared.hub import CHECKPOINT, fetch, read_json
 from s2s_handlers._shared.weights import Weights
 from s2s_handlers.llm.openai import OpenAILLM
 from s2s_pipelines import Assistant
-from tests.call.rig import until
 from tests.handlers.rig import conversation, run, tool_template, written
 from tests.pipelines.tools.rig import stages
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 KEY = "test-key"
@@ -207,7 +207,7 @@ def test_real_templates_take_a_greeting_a_system_item_and_a_tool_round(model, ne
     def reply_to(command, *arguments, replies=1):
         count = len(all_of(events.ReplyEnded)) + replies
         command(*arguments)
-        until(lambda: len(all_of(events.ReplyEnded)) == count or all_of(events.Fault))
+        wait_until(lambda: len(all_of(events.ReplyEnded)) == count or all_of(events.Fault))
         assert not all_of(events.Fault)
         return all_of(events.ReplyEnded)[-1].text
 

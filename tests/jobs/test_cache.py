@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from s2s_handlers._shared.hub import converted
-from tests.call.rig import until
+from tests.waiting import wait_until
 
 COMMIT = "a" * 40
 FILES = {"config.json": b"{}", "model.safetensors": bytes(range(256)) * 100_000}
@@ -75,8 +75,10 @@ def test_a_killed_download_is_refused_offline_and_finished_online(tmp_path):
         try:
             with subprocess.Popen([sys.executable, "-c", FETCH], env=env) as first:
                 try:
-                    until(lambda: list(tmp_path.glob("hub/*/snapshots/*/config.json")))
-                    until(lambda: any(file.stat().st_size > 1e6 for file in tmp_path.glob("hub/*/blobs/*")))
+                    wait_until(lambda: list(tmp_path.glob("hub/*/snapshots/*/config.json")))
+                    wait_until(
+                        lambda: any(file.stat().st_size > 1e6 for file in tmp_path.glob("hub/*/blobs/*"))
+                    )
                 finally:
                     first.kill()
             assert "downloads are off" in fetch(HF_HUB_OFFLINE="1").stderr

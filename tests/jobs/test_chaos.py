@@ -13,8 +13,9 @@ from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
 from s2s_handlers.turn.text import TextTurn
 from s2s_pipelines.bench.stages import FixedTTS
-from tests.call.rig import ANSWER, Caller, LevelSTT, RecordingLLM, until
+from tests.call.rig import ANSWER, Caller, LevelSTT, RecordingLLM
 from tests.fakes import LevelVAD, quiet, tone
+from tests.waiting import wait_until
 
 INSERTS = ("before_vad", "after_stt", "before_llm", "after_llm", "after_tts")
 KINDS = ("kill", "stall", "corrupt")
@@ -79,7 +80,7 @@ def converse(seed, replies, tally, jam):
         hear(quiet(1.024))
 
     def settle():
-        until(lambda: call.speaker.read(4800) is None or call.settled())
+        wait_until(lambda: call.speaker.read(4800) is None or call.settled())
         assert not call.closed
 
     with call:
@@ -142,7 +143,7 @@ def test_every_reply_ends_exactly_once_and_no_call_is_stuck(calls, replies, monk
         jam.set()
     for seen in records:
         check(seen)
-    until(lambda: set(threading.enumerate()) <= before)
+    wait_until(lambda: set(threading.enumerate()) <= before)
     outcomes = Counter(e.outcome for seen in records for e in seen if isinstance(e, events.ReplyEnded))
     print(len(tally), "faults:", dict(outcomes))
     assert outcomes.total() >= calls * replies

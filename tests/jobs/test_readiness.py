@@ -7,10 +7,11 @@ from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
 from s2s_handlers._shared import openai
 from s2s_pipelines.server.models import Models
-from tests.call.rig import RecordingLLM, until
+from tests.call.rig import RecordingLLM
 from tests.fakes import FIXED, fake_config
 from tests.jobs.test_stages import Flaky, heard
 from tests.privacy.rig import back_end
+from tests.waiting import wait_until
 
 
 @pytest.fixture
@@ -37,14 +38,14 @@ def load(monkeypatch):
 def test_it_is_not_ready_while_a_back_end_is_dead_even_with_no_calls(load, stage, tts_only):
     with back_end() as backend:
         models = load(stage, backend.address, tts_only=tts_only)
-        until(lambda: models.status == "ready")
-    until(lambda: models.status == "unreachable")
+        wait_until(lambda: models.status == "ready")
+    wait_until(lambda: models.status == "unreachable")
     with back_end(backend.server_port) as backend:
-        until(lambda: models.status == "ready")
+        wait_until(lambda: models.status == "ready")
         backend.listing_status = 502  # a gateway with nothing behind it
-        until(lambda: models.status == "unreachable")
+        wait_until(lambda: models.status == "unreachable")
         backend.listing_status = 404  # it only lists no models
-        until(lambda: models.status == "ready")
+        wait_until(lambda: models.status == "ready")
 
 
 def test_a_back_end_that_is_dead_at_start_counts_unless_it_has_a_fallback(load):

@@ -10,8 +10,8 @@ import pytest
 from s2s import S2SError
 from s2s.call import stages
 from s2s_pipelines import Assistant
-from tests.call.rig import until
 from tests.fakes import fake_config
+from tests.waiting import wait_until
 
 
 class Remote(BaseHTTPRequestHandler):
@@ -76,7 +76,7 @@ def test_ollama_gets_a_local_models_timeout_unless_its_model_is_on_a_gpu(on_gpu,
     with served("ollama", on_gpu) as (assistant, loaded):
         assert assistant._stages.thinking()[0].step.seconds == 30  # it is not known yet
         loaded.set()
-        until(lambda: assistant.ready)
+        wait_until(lambda: assistant.ready)
         assert list(assistant.chat("Hello")) == ["Here."]
         assert assistant._stages.thinking()[0].step.seconds == timeout
 
@@ -85,7 +85,7 @@ def test_ollamas_context_sizes_the_history_and_a_question_that_it_would_cut_is_r
     monkeypatch.setattr("s2s_handlers.llm._ollama._TRUSTED", 0)
     with served("ollama") as (assistant, loaded):
         loaded.set()
-        until(lambda: assistant.ready)
+        wait_until(lambda: assistant.ready)
         assert list(assistant.chat("word " * 1000)) == ["Here."]
         assert assistant._stages.llm.context_tokens == 2048 - 512
         with pytest.raises(S2SError, match="too long"):
@@ -110,4 +110,4 @@ def test_one_that_is_known_to_be_at_work_is_waited_for(kind, monkeypatch):
         threading.Timer(2.5, lambda: (readiness.append(assistant.ready), loaded.set())).start()
         assert list(assistant.chat("Hello")) == ["Here."]
         assert readiness == [kind == "thinker"]
-        until(lambda: assistant.ready)
+        wait_until(lambda: assistant.ready)

@@ -12,8 +12,9 @@ from s2s.call.rules import Rules
 from s2s.call.stages import Stages
 from s2s_pipelines import Assistant
 from s2s_pipelines.bench.stages import FixedTTS
-from tests.call.rig import ANSWER, LevelSTT, RecordingLLM, until
+from tests.call.rig import ANSWER, LevelSTT, RecordingLLM
 from tests.fakes import LevelVAD, fake_config, quiet
+from tests.waiting import wait_until
 
 POLITE = Rules(apology=APOLOGY)
 HEALTHY = {"stt": LevelSTT, "llm": RecordingLLM, "tts": lambda: FixedTTS(delay_ms=0)}
@@ -41,7 +42,9 @@ def broken():
 def heard(user):
     """Plays until the first reply ends. Returns its ending, and its loudest sample."""
     peaks = [0.0]
-    until(lambda: peaks.append(np.abs(user.call.speaker.read(2400)).max()) or user.all(events.ReplyEnded))
+    wait_until(
+        lambda: peaks.append(np.abs(user.call.speaker.read(2400)).max()) or user.all(events.ReplyEnded)
+    )
     return user.all(events.ReplyEnded)[0], max(peaks)
 
 
@@ -95,7 +98,7 @@ def test_an_effect_that_fails_on_the_apology_does_not_silence_it(caller, stage):
 def test_a_held_reply_that_fails_and_is_dropped_leaves_no_trace(caller):
     user = caller(rules=POLITE, llm=Flaky(RecordingLLM(), broken))
     user.say("A table for", then=1.0)
-    until(lambda: user.call._conductor.state.ready)  # with its apology
+    wait_until(lambda: user.call._conductor.state.ready)  # with its apology
     assert not user.call.speaker.read(2400).any()
     user.say("two.", then=2.0)
     assert heard(user)[0].text == ANSWER
@@ -202,9 +205,9 @@ def test_stuck_jobs_are_counted_until_they_return_and_do_not_pile_up(jam, monkey
         for stuck, cause in [(1, "timed out"), (2, "timed out"), (2, "too many of its jobs")]:
             with pytest.raises(S2SError, match=cause):
                 list(assistant.chat("Hello"))
-            until(lambda stuck=stuck: assistant.stuck == stuck)
+            wait_until(lambda stuck=stuck: assistant.stuck == stuck)
         jam.set()
-        until(lambda: assistant.stuck == 0)
+        wait_until(lambda: assistant.stuck == 0)
 
 
 def test_the_config_names_a_fallback_and_it_counts_towards_readiness():

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipelines.server.clients import Server, serving, wait_until
+from tests.pipelines.server.clients import Server, serving
 from tests.privacy import rig
 from tests.privacy.rig import ERRORS, SECRET, WORD, back_end
 from tests.transports.mqtt.conftest import broker, home  # noqa: F401
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -113,7 +114,7 @@ def test_no_failure_lets_a_word_or_a_secret_out(home, mcp_port, tmp_path, log_tr
             serving(f"--config={tmp_path}/marked.yaml", "--verbose", env=environment)
         )
         logged = pool.submit(process.stderr.read)
-        wait_until(lambda: home.on("s2s/status") == ["online"] or logged.done(), patience=120)
+        wait_until(lambda: home.on("s2s/status") == ["online"] or logged.done(), timeout=120)
         assert not logged.done(), logged.result()
         wait_until(lambda: server.request("GET", "/ready").status_code == 200)
         minted = server.request("POST", "/v1/realtime/client_secrets", headers=key).json()["value"]

@@ -6,8 +6,9 @@ from s2s import events
 from s2s_pipelines import Assistant
 from s2s_pipelines.config import load_config
 from s2s_pipelines.loading import wake
-from tests.call.rig import LevelSTT, until
+from tests.call.rig import LevelSTT
 from tests.fakes import fake_config, quiet, tone
+from tests.waiting import wait_until
 
 ASLEEP = "conversation.wake_phrase=hey Jarvis"
 uploads = []
@@ -62,5 +63,5 @@ def test_only_what_is_said_to_it_is_uploaded(monkeypatch):
         for level in (0.6, 0.9, 0.2):  # "A table for", "Hey Jarvis," and "Hello there."
             call.hear(tone(0.4, level=level))
             call.hear(quiet(3))
-        until(lambda: any(isinstance(event, events.TurnCommitted) for event in seen))
+        wait_until(lambda: any(isinstance(event, events.TurnCommitted) for event in seen))
     assert uploads == ["Hey Jarvis,", "Hello there."]

@@ -19,8 +19,9 @@ from websockets import ConnectionClosed, InvalidStatus
 
 from s2s_pipelines.config.reading import read_overrides
 from tests.fakes import fake_overrides
-from tests.pipelines.server.clients import Server, of_type, typed, wait_until
+from tests.pipelines.server.clients import Server, of_type, typed
 from tests.pipelines.server.test_webrtc import CALLS, calling
+from tests.waiting import wait_until
 
 SECRET = "a-key-that-is-long-enough"
 KEY = {"Authorization": f"Bearer {SECRET}"}

@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from s2s import S2SError
 from s2s_pipelines.server.access import MAX_BODY_BYTES
 from s2s_pipelines.server.run import MAX_MESSAGE_BYTES, listen
-from tests.pipelines.server.clients import wait_until
+from tests.waiting import wait_until
 
 KEY = "a/secret=key"
 BEARER = {"Authorization": f"Bearer {KEY}"}

@@ -4,7 +4,8 @@ import pytest
 
 from s2s_pipelines.bench.stages import FixedLLM
 from s2s_pipelines.server.capacity import PROCESS_CALLS, WEBRTC_COST, Capacity
-from tests.pipelines.server.clients import typed, wait_until
+from tests.pipelines.server.clients import typed
+from tests.waiting import wait_until
 
 
 class SmallLLM(FixedLLM):

@@ -9,7 +9,8 @@ import pytest
 from s2s import S2SError
 from s2s_pipelines import Assistant
 from tests.fakes import fake_config
-from tests.pipelines.server.clients import PATIENCE, Server, wait_until
+from tests.pipelines.server.clients import PATIENCE, Server
+from tests.waiting import wait_until
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from playwright.sync_api import expect
 
 from tests.pipelines.server import lossy_link
 from tests.pipelines.server.browser import RIG, chromium, entering, namespace
-from tests.pipelines.server.clients import serving, settings, wait_until
+from tests.pipelines.server.clients import serving, settings
 from tests.pipelines.server.test_page import press, recording
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +54,7 @@ def test_a_webrtc_call_completes_its_turns(need, inside, driver, steady_voice, s
                 expect(page.locator("#status")).to_have_text("Listening")
             blocks = page.evaluate("rig.heard.length")
             wait_until(
-                lambda: page.evaluate("rig.heard.length") > blocks + 6
+                lambda: page.evaluate("rig.heard.length") > blocks + 6, pause=0.01
             )  # the browser's buffer plays out
             transcripts, heard = page.locator(".user .words").all_inner_texts(), recording(page, "heard")
             assert page.locator(".cut").count() == 0

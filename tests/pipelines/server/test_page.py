@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 from s2s.audio import from_pcm16
 from tests.fakes import FIXED, fake_overrides, tone
 from tests.pipelines.server.browser import LOOPBACK_RTC, RIG
-from tests.pipelines.server.clients import announced_port, encoded, serving, settings, wait_until
+from tests.pipelines.server.clients import announced_port, encoded, serving, settings
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=45_000)
@@ -84,7 +85,7 @@ def hang_up(page):
     """Waits for the server to free the line, since it has only the one."""
     press(page, "Hang up")
     report = "async () => (await (await import('./page/server.js')).request('metrics')).text()"
-    wait_until(lambda: "s2s_open_calls 0" in page.evaluate(report))
+    wait_until(lambda: "s2s_open_calls 0" in page.evaluate(report), pause=0.01)
 
 
 def recording(page, name):
@@ -112,7 +113,7 @@ def test_the_browser_hears_a_reply_and_speaking_over_it_stops_it(
     assert page.evaluate("rig.asked[0].audio.echoCancellation") is True
 
     page.evaluate("speech => rig.speak(speech)", question)
-    wait_until(lambda: page.evaluate("rig.loudSeconds") > 3.5, 60)
+    wait_until(lambda: page.evaluate("rig.loudSeconds") > 3.5, 60, pause=0.01)
     assert page.locator("#status").inner_text() == "Assistant is speaking"
     mark = page.evaluate("rig.heard.length") * 8192 / 48_000
     page.evaluate("speech => rig.speak(speech)", objection)
@@ -228,7 +229,7 @@ def test_speech_drops_no_audio_when_it_is_not_to_interrupt(visit, inside):
         press(page, "Start call")
         expect(page.locator("#status")).to_have_text("Listening")
         type_message(page, "Hello")
-        wait_until(lambda: page.evaluate("rig.loudSeconds"))
+        wait_until(lambda: page.evaluate("rig.loudSeconds"), pause=0.01)
         page.evaluate("speech => rig.speak(speech)", encoded(tone(0.3)))
         expect(page.locator(".assistant:not(.open)")).to_have_count(2)
         assert page.locator(".assistant .words").all_inner_texts() == ["Five seconds."] * 2

@@ -13,7 +13,8 @@ import pytest
 from s2s_pipelines import Assistant
 from s2s_pipelines.server.run import listen
 from tests.fakes import fake_overrides
-from tests.pipelines.server.clients import PATIENCE, Server, announced_port, serving, settings, wait_until
+from tests.pipelines.server.clients import PATIENCE, Server, announced_port, serving, settings
+from tests.waiting import wait_until
 
 FAKES = settings(fake_overrides())
 

@@ -1,7 +1,5 @@
 """An LLM that does as it is told, and an assistant around it."""
 
-import time
-
 from s2s import Handler, Text, ToolCall
 from s2s_pipelines.bench.stages import FixedSTT, FixedTTS
 from tests.fakes import LevelVAD
@@ -37,11 +35,3 @@ def stages(heard="tools", **others):
 def ask(assistant, line):
     (answer,) = assistant.chat(line)
     return answer
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result

@@ -19,7 +19,8 @@ from s2s_pipelines.bench.stages import FixedLLM
 from s2s_pipelines.config import load_config, presets
 from s2s_pipelines.loading.handlers import load_stage
 from tests.fakes import tone
-from tests.pipelines.tools.rig import ask, stages, wait_until
+from tests.pipelines.tools.rig import ask, stages
+from tests.waiting import wait_until
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples"

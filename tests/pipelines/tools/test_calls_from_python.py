@@ -23,9 +23,10 @@ from s2s import (
     events,
 )
 from s2s_pipelines.bench.stages import FixedLLM, FixedTTS
-from tests.call.rig import LevelSTT, until
+from tests.call.rig import LevelSTT
 from tests.fakes import quiet, tone
 from tests.pipelines.tools.rig import Obedient, ask
+from tests.waiting import wait_until
 
 
 class Listener(list):
@@ -36,7 +37,7 @@ class Listener(list):
 
     def wait(self, kind, count=1, call=None):
         """With a `call`, its speaker plays meanwhile."""
-        until(lambda: len(self.all(kind)) >= count or (call and call.speaker.read(2400) is None))
+        wait_until(lambda: len(self.all(kind)) >= count or (call and call.speaker.read(2400) is None))
         return self.all(kind)[count - 1]
 
 
@@ -137,7 +138,7 @@ def test_async_listeners_and_handlers_are_refused_at_once(make, caplog):
             with pytest.raises(S2SError, match="cannot be `async def`"):
                 register(listener)
     with assistant.call(lambda event: asyncio.sleep(0)):
-        until(lambda: "returned a coroutine" in caplog.text)
+        wait_until(lambda: "returned a coroutine" in caplog.text)
     with pytest.raises(S2SError, match=r"Later\.process cannot be `async def`"):
 
         class Later(Handler):
@@ -193,9 +194,9 @@ def test_a_quick_tool_is_answered_while_an_unrelated_slow_one_runs(make):
         call.ask("both")  # these two belong together, and get one answer
         seen.wait(events.ToolFinished)
         call.ask("clock")
-        until(answers)
+        wait_until(answers)
         gate.set()
-        until(lambda: "At last." in answers())
+        wait_until(lambda: "At last." in answers())
         assert answers() == ["Noon.", "At last."]
 
 
@@ -219,9 +220,9 @@ def test_the_cache_is_filled_for_the_prompt_that_before_llm_makes(make):
     assistant = make(llm=Caching, insert={"before_llm": Retrieval}, tools=[clock])
     with in_writing(assistant, Listener()) as call:
         for count, question in enumerate(["One", "Two"], 1):
-            until(lambda count=count: len(prepared) == count)
+            wait_until(lambda count=count: len(prepared) == count)
             call.ask(question)
-        until(lambda: len(asked) == 2)
+        wait_until(lambda: len(asked) == 2)
     assert prepared[:2] == [replace(prompt, messages=prompt.messages[:-1]) for prompt in asked]
     assert [message.text for message in prepared[1].messages] == ["Changed.", "One", "Hello"]
 

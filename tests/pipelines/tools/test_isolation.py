@@ -10,7 +10,7 @@ import numpy as np
 
 from s2s import Audio, Handler, Settings, Text, ToolCall, Transcript, events
 from tests.fakes import quiet, tone
-from tests.pipelines.tools.rig import wait_until
+from tests.waiting import wait_until
 
 CALLERS = range(1, 7)
 

@@ -15,7 +15,8 @@ import pytest
 from s2s import S2SError, events
 from s2s.transports.local.files import run_file_call
 from tests.fakes import tone
-from tests.pipelines.tools.rig import ask, wait_until
+from tests.pipelines.tools.rig import ask
+from tests.waiting import wait_until
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 STDIO = {"command": sys.executable, "args": [SERVER], "env": {"SECRET": "sesame"}}

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.pipelines.server.clients import typed
 from tests.pipelines.server.conftest import BRIEF, running
 from tests.pipelines.tools import rig
-from tests.pipelines.tools.rig import wait_until
+from tests.waiting import wait_until
 
 WORDS = "My PIN is 1234.\n\x1b[2J"
 

@@ -10,8 +10,9 @@ import pytest
 from pydantic import BaseModel
 
 from s2s import S2SError, events
-from tests.pipelines.tools.rig import ask, wait_until
+from tests.pipelines.tools.rig import ask
 from tests.pipelines.tools.test_mcp import ADD, Remote
+from tests.waiting import wait_until
 
 FAILED = "Error: the tool failed. It may have done part of its work."
 FAULTY = {"command": sys.executable, "args": [str(Path(__file__).with_name("faulty_mcp_server.py"))]}

@@ -10,8 +10,9 @@ from paho.mqtt import client as paho
 from s2s import Handler, Text, ToolCall
 from s2s_pipelines import Assistant
 from s2s_pipelines.bench.stages import FixedTTS
-from tests.call.rig import LevelSTT, until
+from tests.call.rig import LevelSTT
 from tests.fakes import LevelVAD
+from tests.waiting import wait_until
 
 EVERYTHING = {"transcripts": True, "commands": ["say", "ask", "interrupt", "mute"]}
 
@@ -28,7 +29,7 @@ class Mosquitto:
         lines += [f"listener {self.guarded_port} 127.0.0.1", *guarded] if guarded else []
         (self.folder / "conf").write_text("\n".join(lines) + "\n")
         self._process = subprocess.Popen([self._program, "-c", self.folder / "conf"])
-        until(self._listening)
+        wait_until(self._listening)
 
     def stop(self):
         if self._process:
@@ -68,7 +69,7 @@ class Home:
         client.loop_start()
         self._closing.callback(client.loop_stop)
         self._closing.callback(client.disconnect)
-        until(lambda: subscribed)
+        wait_until(lambda: subscribed)
 
     def assistant(self, conversation=None, opt_in=EVERYTHING, **mqtt):
         stages = {"vad": LevelVAD, "turn": "text", "stt": LevelSTT, "tts": FixedTTS(delay_ms=0)}
@@ -90,11 +91,11 @@ class Home:
         return [message.payload.decode() for message in self.messages if message.topic == topic]
 
     def sees(self, topic, latest):
-        until(lambda: self.on(topic)[-1:] == [latest])
+        wait_until(lambda: self.on(topic)[-1:] == [latest])
 
     def news(self, topic, count=1, playing=None):
         """That message on a topic of JSON. The call that is `playing` is listened to meanwhile."""
-        until(lambda: len(self.on(topic)) >= count or (playing and playing.speaker.read(2400) is None))
+        wait_until(lambda: len(self.on(topic)) >= count or (playing and playing.speaker.read(2400) is None))
         return json.loads(self.on(topic)[count - 1])
 
     def close(self):

@@ -10,8 +10,8 @@ import jinja2
 import pytest
 
 from s2s import S2SError, events
-from tests.call.rig import until
 from tests.fakes import fake_overrides, quiet, tone
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +64,7 @@ def test_a_turn_is_published(home):
 def test_home_assistant_can_use_every_entity_that_is_announced(home):
     assistant = home.online(prefix="voice/küche")
     home.listen()  # as Home Assistant, started later
-    until(lambda: sum(m.topic.startswith("homeassistant/") for m in home.messages) == 8)
+    wait_until(lambda: sum(m.topic.startswith("homeassistant/") for m in home.messages) == 8)
     found = {m.topic: json.loads(m.payload) for m in home.messages if m.topic.startswith("homeassistant/")}
     assert all(re.fullmatch(r"homeassistant/\w+(/[\w-]+){2}/config", topic, re.ASCII) for topic in found)
     assert len({entity["unique_id"] for entity in found.values()}) == 8
@@ -87,7 +87,7 @@ def test_home_assistant_can_use_every_entity_that_is_announced(home):
     home.send(entities["Mute"]["command_topic"], "ON")
     home.sees(entities["Mute"]["state_topic"], "ON")
     home.send("homeassistant/status", "online")
-    until(lambda: all(len(home.on(topic)) == 2 for topic in found))
+    wait_until(lambda: all(len(home.on(topic)) == 2 for topic in found))
 
 
 def test_say_is_spoken_as_it_is_on_every_call_and_interrupt_stops_it(home):
@@ -95,11 +95,11 @@ def test_say_is_spoken_as_it_is_on_every_call_and_interrupt_stops_it(home):
     assistant.on_event(lambda call, event: isinstance(event, events.CallStarted) and opened.append(call))
     assistant.on_event(lambda call, event: isinstance(event, events.ReplyStarted) and started.append(call))
     one, two = assistant.call(), assistant.call()
-    until(lambda: len(opened) == 2)  # the bridge, an earlier listener, has been told
+    wait_until(lambda: len(opened) == 2)  # the bridge, an earlier listener, has been told
     words = '{"text": "Le dîner est prêt"}'
     home.send("s2s/say", words)
     assert home.news("s2s/reply", 1, one) == {"call": one.id, "text": words, "outcome": "completed"}
-    until(lambda: two.speaker.read(2400).any())
+    wait_until(lambda: two.speaker.read(2400).any())
     two.speaker.read(12_000)
     home.send("s2s/interrupt")
     cut = home.news("s2s/reply", 2)
@@ -112,11 +112,11 @@ def test_ask_is_answered_aloud_or_with_no_call_in_writing(home):
     assistant = home.online()
     home.send("s2s/ask", "Anyone?")
     assert home.news("s2s/reply")["text"] == "Heard: Anyone?"
-    until(lambda: not assistant.calls)
+    wait_until(lambda: not assistant.calls)
     home.sees("s2s/state", "idle")
     call = dial(home, assistant)
     home.send("s2s/ask", "The time?")
-    until(lambda: call.speaker.read(2400).any())
+    wait_until(lambda: call.speaker.read(2400).any())
     assert home.news("s2s/reply", 2, call)["text"] == "Heard: The time?"
 
 
@@ -126,12 +126,12 @@ def test_mute_deafens_present_and_later_calls(home):
     home.send("s2s/mute", "ON")
     home.sees("s2s/muted", "ON")
     calls.append(assistant.call())
-    until(lambda: all(call.muted for call in calls))
+    wait_until(lambda: all(call.muted for call in calls))
     for call in calls:
         speak(call, level=0.4)
-        until(call.settled)
+        wait_until(call.settled)
     home.send("s2s/mute", "false")
-    until(lambda: not calls[1].muted)
+    wait_until(lambda: not calls[1].muted)
     speak(calls[1])
     assert home.news("s2s/transcript")["text"] == "Hello there."
     home.sees("s2s/muted", "OFF")
@@ -199,16 +199,18 @@ def test_talk_goes_on_without_the_broker_and_all_is_back_after_its_restart(home,
     assistant, seen = home.assistant(tools=TOOLS), []  # the broker is not up yet
     call = assistant.call(seen.append)
     for restarts in range(2):
-        until(lambda: "Talk goes on" in caplog.text)
+        wait_until(lambda: "Talk goes on" in caplog.text)
         seen.clear()
         speak(call)
-        until(lambda: call.speaker.read(2400) is None or any(isinstance(e, events.ReplyEnded) for e in seen))
+        wait_until(
+            lambda: call.speaker.read(2400) is None or any(isinstance(e, events.ReplyEnded) for e in seen)
+        )
         assert "nothing was sent" in next(assistant.chat('light {"value": "ON"}'))
         home.broker.start()
         home.listen()
         home.sees("s2s/status", "online")
         home.sees("s2s/state", "listening")
-        until(lambda: home.on("homeassistant/switch/s2s/mute/config"))
+        wait_until(lambda: home.on("homeassistant/switch/s2s/mute/config"))
         home.send("s2s/say", f"Back {restarts}.")
         assert home.news("s2s/reply", 1, call)["text"] == f"Back {restarts}."
         assert not home.on("home/light/set")
@@ -219,10 +221,10 @@ def test_talk_goes_on_without_the_broker_and_all_is_back_after_its_restart(home,
 def test_closing_says_offline_and_leaves_no_thread(home):
     assistant = home.online()
     home.send("s2s/status", "offline", retain=True)  # the late will of the process before
-    until(lambda: home.on("s2s/status") == ["online", "offline", "online"])
+    wait_until(lambda: home.on("s2s/status") == ["online", "offline", "online"])
     assistant.close()
     home.sees("s2s/status", "offline")
-    until(lambda: not any(thread.name == "s2s-mqtt" for thread in threading.enumerate()))
+    wait_until(lambda: not any(thread.name == "s2s-mqtt" for thread in threading.enumerate()))
 
 
 def test_a_server_that_is_killed_leaves_its_will(home):
@@ -271,7 +273,7 @@ def test_credentials_and_tls_are_used_and_checked(home, guarded, caplog):
         ({"host": "localhost"}, "mismatch"),
     ]:
         with home.assistant(**guarded | wrong):
-            until(lambda reason=reason: reason in caplog.text)
+            wait_until(lambda reason=reason: reason in caplog.text)
     with pytest.raises(S2SError, match=r"mqtt\.certificate: cannot load .*stranger\.pem"):
         home.assistant(**guarded | {"certificate": stranger})
     assert not home.on("s2s/status")
@@ -284,7 +286,7 @@ def test_credentials_and_tls_are_used_and_checked(home, guarded, caplog):
 
 def test_tls_alone_trusts_only_the_systems_authorities(home, guarded, caplog):
     with home.assistant(port=guarded["port"], tls=True):
-        until(lambda: "certificate verify failed" in caplog.text)
+        wait_until(lambda: "certificate verify failed" in caplog.text)
 
 
 def test_discovery_can_be_moved_or_turned_off(home):

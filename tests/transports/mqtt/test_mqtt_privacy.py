@@ -5,8 +5,8 @@ import json
 import pytest
 
 from s2s import events
-from tests.call.rig import until
 from tests.transports.mqtt.test_mqtt import TOOLS, dial, speak
+from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def hears(assistant):
     seen = []
     with assistant.call(seen.append) as call:
         speak(call)
-        until(lambda: call.speaker.read(2400) is None or call.settled())
+        wait_until(lambda: call.speaker.read(2400) is None or call.settled())
     return any(isinstance(event, events.TurnCommitted) for event in seen)
 
 
@@ -44,9 +44,9 @@ def test_by_default_no_callers_words_are_published(home):
     call = assistant.call(seen.append)
     speak(call)
     home.news("s2s/timings", playing=call)
-    until(lambda: call.speaker.read(2400) is None or any(isinstance(e, events.ReplyEnded) for e in seen))
+    wait_until(lambda: call.speaker.read(2400) is None or any(isinstance(e, events.ReplyEnded) for e in seen))
     call.retrieve("Hello, as an id")
-    until(lambda: any(isinstance(event, events.Fault) for event in seen))
+    wait_until(lambda: any(isinstance(event, events.Fault) for event in seen))
     assert list(assistant.chat("Hello in writing")) == ["Heard: Hello in writing"]
     assert "ON or OFF" in flush(home)["message"]
     assert not [message.topic for message in home.messages if b"Hello" in message.payload]
@@ -58,7 +58,7 @@ def test_by_default_nobody_on_the_broker_can_ask(home):
     home.send("s2s/ask", 'light {"value": "ON"}')
     assert "add it to mqtt.commands" in home.news("s2s/error")["message"]
     home.send("s2s/say", "Dinner.")
-    until(lambda: call.speaker.read(2400).any())
+    wait_until(lambda: call.speaker.read(2400).any())
     assert not home.on("home/light/set")
 
 
@@ -77,7 +77,7 @@ def test_a_command_that_is_not_listed_does_nothing_even_if_retained(home):
 def test_without_transcripts_only_an_ask_that_found_no_call_has_its_answer_published(home):
     assistant = home.online(opt_in={}, commands=["ask", "mute"])
     assert list(assistant.chat("Private")) == ["Heard: Private"]
-    until(lambda: not assistant.calls)
+    wait_until(lambda: not assistant.calls)
     home.send("s2s/ask", "Anyone?")
     assert home.news("s2s/reply")["text"] == "Heard: Anyone?"
 
@@ -123,7 +123,7 @@ def test_a_retained_mute_sent_while_it_was_away_is_obeyed(home, monkeypatch):
 
     assistant, connect, allowed = home.online(), Connection._new_client, []
     call = dial(home, assistant)
-    monkeypatch.setattr(Connection, "_new_client", lambda self: until(lambda: allowed) or connect(self))
+    monkeypatch.setattr(Connection, "_new_client", lambda self: wait_until(lambda: allowed) or connect(self))
     home.broker.stop()
     home.broker.start()
     home.listen()

@@ -4,7 +4,8 @@ import weakref
 import httpx
 import pytest
 
-from tests.transports.speech.rig import ScriptedTTS, serving, until
+from tests.transports.speech.rig import ScriptedTTS, serving
+from tests.waiting import wait_until
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +19,7 @@ def tts(speech_server):
     tts = speech_server[1].tts = ScriptedTTS()
     yield tts
     tts.go.set()
-    until(lambda: len(tts.finished) == len(tts.jobs))  # no test may leave a job behind
+    wait_until(lambda: len(tts.finished) == len(tts.jobs))  # no test may leave a job behind
 
 
 @pytest.fixture
@@ -26,10 +27,10 @@ def freed(tts):
     """freed() waits for the job to go with the garbage collector off, whose runs would stall every stream."""
 
     def wait():
-        until(lambda: tts.finished)
+        wait_until(lambda: tts.finished)
         settings = weakref.ref(tts.finished.pop().settings)
         tts.jobs.clear()
-        until(lambda: settings() is None)
+        wait_until(lambda: settings() is None)
 
     gc.disable()
     yield wait

@@ -30,8 +30,8 @@ from tests.transports.speech.rig import (
     raw_request,
     serving,
     tone,
-    until,
 )
+from tests.waiting import wait_until
 
 CODECS = {"mp3": "mp3", "opus": "opus", "aac": "aac", "flac": "flac", "wav": "pcm_s16le", "pcm": "pcm_s16le"}
 
@@ -254,13 +254,13 @@ def test_overload_is_refused_while_the_admitted_finish(http, tts):
 
 def test_leaving_cancels_and_a_stuck_handler_keeps_its_place(speech_server, http, tts):
     clients = [raw_request(speech_server[0], "stuck") for _ in range(3)]
-    until(lambda: len(tts.texts) == 3)
+    wait_until(lambda: len(tts.texts) == 3)
     for client in clients:
         client.close()
-    until(lambda: all(job.cancelled for job in tts.jobs))
+    wait_until(lambda: all(job.cancelled for job in tts.jobs))
     assert http.post(PATH, json=ask()).status_code == 429
     tts.go.set()
-    until(lambda: http.post(PATH, json=ask()).status_code == 200)
+    wait_until(lambda: http.post(PATH, json=ask()).status_code == 200)
 
 
 def test_a_handler_is_told_of_a_cancel_before_it_is_closed():
@@ -280,9 +280,9 @@ def test_a_handler_is_told_of_a_cancel_before_it_is_closed():
 def test_a_client_that_stops_reading_is_dropped(speech_server, http, tts, monkeypatch):
     monkeypatch.setattr(endpoint, "CLIENT_TIMEOUT_SECONDS", 0.5)
     with raw_request(speech_server[0], "flood"):
-        until(lambda: tts.jobs)
+        wait_until(lambda: tts.jobs)
         assert len(http.post(PATH, json=ask()).content) == 48_000
-        until(lambda: tts.jobs[0].cancelled)
+        wait_until(lambda: tts.jobs[0].cancelled)
     assert tts.jobs[0].deadline() - time.monotonic() < (32 << 20) / 48_000  # it was held back meanwhile
 
 
@@ -291,7 +291,7 @@ def test_stopping_the_server_cuts_streams_without_a_traceback(caplog):
     tts = ScriptedTTS()
     with serving(tts) as (address, _):
         client = raw_request(address, "pause")
-        until(lambda: tts.jobs)
+        wait_until(lambda: tts.jobs)
     client.close()
     assert tts.jobs[0].cancelled
     assert not [record for record in caplog.records if record.exc_info]
@@ -305,14 +305,14 @@ def test_a_request_leaves_no_cycle(http, freed, fields):
 
 def test_a_client_that_goes_leaves_no_cycle(speech_server, tts, freed):
     with raw_request(speech_server[0], "pause"):
-        until(lambda: tts.texts)
+        wait_until(lambda: tts.texts)
     freed()
 
 
 def test_a_silent_handler_times_out(http, tts, monkeypatch):
     monkeypatch.setattr(synthesis, "MAX_WAIT_SECONDS", 0.05)
     assert "no audio" in http.post(PATH, json=ask("stuck")).json()["detail"]
-    until(lambda: tts.jobs and tts.jobs[0].cancelled)
+    wait_until(lambda: tts.jobs and tts.jobs[0].cancelled)
 
 
 def test_the_deadline_is_when_playback_runs_dry(http, tts):

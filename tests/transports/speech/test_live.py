@@ -7,7 +7,8 @@ from websockets.sync.client import connect
 
 from s2s.audio import to_pcm16
 from s2s.transports.speech import live
-from tests.transports.speech.rig import tone, until
+from tests.transports.speech.rig import tone
+from tests.waiting import wait_until
 
 START = {"type": "request.start"}
 CANCEL = {"type": "response.cancel"}
@@ -106,7 +107,7 @@ def test_leaving_cancels(dial, tts):
     client = dial().send(START, append(0, "Hello there"))
     client.read(lambda: client.audio)
     client.socket.close()
-    until(lambda: tts.jobs[0].cancelled)
+    wait_until(lambda: tts.jobs[0].cancelled)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ def test_only_open_input_times_out(dial, tts, monkeypatch):
 def test_a_client_that_stops_reading_is_dropped(dial, tts, monkeypatch):
     monkeypatch.setattr(live, "SEND_TIMEOUT_SECONDS", 0.2)
     dial().send(START, append(0, "flood"), end(1))
-    until(lambda: tts.jobs and tts.jobs[0].cancelled)
+    wait_until(lambda: tts.jobs and tts.jobs[0].cancelled)
 
 
 @pytest.mark.parametrize("live_text", [True, False])

@@ -14,7 +14,8 @@ from s2s.text import Sentence
 from s2s.transports.speech import synthesis
 from s2s.transports.speech.encoder_pool import EncoderPool
 from s2s.transports.speech.encoding import MEDIA_TYPES
-from tests.transports.speech.rig import PATH, ScriptedTTS, ask, decode, tone, until
+from tests.transports.speech.rig import PATH, ScriptedTTS, ask, decode, tone
+from tests.waiting import wait_until
 
 
 class QuickTTS(ScriptedTTS):
@@ -83,7 +84,7 @@ def test_neither_a_served_request_nor_one_that_is_left_leaves_a_cycle(http, quic
         http.post(PATH, json=ask(response_format="mp3"))
         with http.stream("POST", PATH, json=ask("pause", response_format="mp3")):
             pass
-        until(lambda: [job() for job in tts.jobs] == [None, None])
+        wait_until(lambda: [job() for job in tts.jobs] == [None, None])
     finally:
         gc.enable()
 

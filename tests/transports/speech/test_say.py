@@ -19,7 +19,8 @@ from s2s.transports.local.files import read_audio
 from s2s.transports.speech.reading import TRIES, Reader
 from s2s_pipelines.cli.say import MAX_CHARS, say
 from tests.transports.local.sound_card import SoundCard
-from tests.transports.speech.rig import ScriptedTTS, likeness, pitch, until
+from tests.transports.speech.rig import ScriptedTTS, likeness, pitch
+from tests.waiting import wait_until
 
 SAY = [sys.executable, "-m", "s2s_pipelines", "say", "--config", "cpu"]
 
@@ -199,21 +200,21 @@ def test_only_a_few_sentences_are_made_ahead():
     tts = ScriptedTTS()
     reading = read(tts, ["Here is one more."] * 1000, list)
     next(reading)
-    until(lambda: len(tts.finished) == 3)
+    wait_until(lambda: len(tts.finished) == 3)
     reading.close()
     assert len(tts.jobs) == 3
 
 
 def test_stopping_cancels_what_is_in_flight():
     def interrupt(audio):
-        until(lambda: len(tts.jobs) == 2)
+        wait_until(lambda: len(tts.jobs) == 2)
         raise KeyboardInterrupt
 
     tts = ScriptedTTS()
     tts.batch_size = 2
     with pytest.raises(KeyboardInterrupt):
         next(read(tts, ["We will pause here."] * 10, interrupt))
-    until(lambda: len(tts.finished) == 2)
+    wait_until(lambda: len(tts.finished) == 2)
     assert [job.cancelled for job in tts.jobs] == [True, True]
 
 
@@ -272,10 +273,10 @@ def test_it_plays_to_the_end_on_a_sound_card(need):
         recorder = subprocess.Popen(record, env=card.environment, stdout=stack.enter_context(tape.open("wb")))
         stack.callback(recorder.wait)
         stack.callback(recorder.kill)
-        until(lambda: tape.stat().st_size)
+        wait_until(lambda: tape.stat().st_size)
         subprocess.run(command, env=card.environment, check=True)
         size = tape.stat().st_size
-        until(lambda: tape.stat().st_size > size + 32_000)
+        wait_until(lambda: tape.stat().st_size > size + 32_000)
         heard = np.fromfile(tape, "<i2") / 32768
     assert pitch(heard, 16_000) == pytest.approx(440, abs=5)
     blocks = heard[: len(heard) // 160 * 160].reshape(-1, 160)
