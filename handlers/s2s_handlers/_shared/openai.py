@@ -87,7 +87,7 @@ class RemoteHandler(Handler[In, Out]):
     """What the STT, the LLM and the TTS have in common."""
 
     remote = True
-    _server: "Server"
+    _server: "ApiClient"
 
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:
@@ -115,7 +115,7 @@ def _require_key(base_url: str, api_key: str | None) -> None:
         )
 
 
-class Server:
+class ApiClient:
     def __init__(self, base_url: str, api_key: str | None, timeout: float) -> None:
         import httpx2
 

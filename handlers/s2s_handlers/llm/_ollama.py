@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from s2s import Job, S2SError
-from s2s_handlers._shared.openai import LONGEST_LOAD, Server
+from s2s_handlers._shared.openai import LONGEST_LOAD, ApiClient
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ _TRUSTED = 10.0  # seconds for which a model that was there is taken to be there
 
 
 class Ollama:
-    def __init__(self, server: Server, model: str) -> None:
+    def __init__(self, server: ApiClient, model: str) -> None:
         self._server = server
         self._model = model
         self._seen_until = 0.0

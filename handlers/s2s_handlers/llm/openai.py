@@ -12,7 +12,15 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from s2s import Failure, Job, Prompt, SettingError, Settings, Text, ToolCall, TooLong, Usage
-from s2s_handlers._shared.openai import OPENAI, BaseUrl, Refused, RemoteHandler, Seconds, Server, explanation
+from s2s_handlers._shared.openai import (
+    OPENAI,
+    ApiClient,
+    BaseUrl,
+    Refused,
+    RemoteHandler,
+    Seconds,
+    explanation,
+)
 from s2s_handlers.llm._ollama import Ollama
 from s2s_handlers.llm._order import in_order
 from s2s_handlers.llm._request import mostly_question, offered_tools, request_messages, shortened
@@ -55,7 +63,7 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
         # OpenAI's newer models refuse the old name, and many other servers know no other.
         renamed = re.match(r"https://[^/]*\bopenai\.(azure\.)?com\b", base_url)
         self._limit_key = "max_completion_tokens" if renamed else "max_tokens"
-        self._server = Server(base_url, api_key, timeout)
+        self._server = ApiClient(base_url, api_key, timeout)
         listing = self._server.greet()
         self._name = hashlib.sha256(f"{base_url} {model}".encode()).hexdigest()  # the URL may hold a key
         context = context or listed_context(listing, model)

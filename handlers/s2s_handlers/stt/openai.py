@@ -10,7 +10,7 @@ import numpy as np
 
 from s2s import Audio, Job, Transcript
 from s2s.audio import to_pcm16
-from s2s_handlers._shared.openai import OPENAI, BaseUrl, RemoteHandler, Seconds, Server, explanation
+from s2s_handlers._shared.openai import OPENAI, ApiClient, BaseUrl, RemoteHandler, Seconds, explanation
 
 PATH = "audio/transcriptions"
 
@@ -27,7 +27,7 @@ class OpenAISTT(RemoteHandler[Audio, Transcript]):
     ) -> None:
         self._fields = {"model": model, "response_format": "json"} | (extra_body or {})
         self._language = None if language == "auto" else language
-        self._server = Server(base_url, api_key, timeout)
+        self._server = ApiClient(base_url, api_key, timeout)
         self._server.greet()
 
     def process(self, items: Iterator[Audio], job: Job) -> Iterator[Transcript]:

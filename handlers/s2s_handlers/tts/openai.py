@@ -10,7 +10,7 @@ from pydantic import Field
 
 from s2s import Audio, Job, Settings, Text
 from s2s.audio import from_pcm16
-from s2s_handlers._shared.openai import OPENAI, BaseUrl, Body, RemoteHandler, Seconds, Server
+from s2s_handlers._shared.openai import OPENAI, ApiClient, BaseUrl, Body, RemoteHandler, Seconds
 from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 
 PATH = "audio/speech"
@@ -38,7 +38,7 @@ class OpenAITTS(RemoteHandler[Text, Text | Audio]):
         self._fixed |= extra_body or {}
         if voice != "alloy" and base_url.rstrip("/") != OPENAI:
             self.voices = (voice,)  # all that it is known to have, so OpenAI's names mean this one
-        self._server = Server(base_url, api_key, timeout)
+        self._server = ApiClient(base_url, api_key, timeout)
         self._server.greet()
 
     def check(self, settings: Settings) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from s2s import S2SError, SettingError
 from s2s.transports.speech.encoding import RATE
 from s2s_pipelines.bench.tts_listener import FRAME_SAMPLES, LISTENERS, Listener
-from s2s_pipelines.bench.tts_targets import InProcess, Refused, Server
+from s2s_pipelines.bench.tts_targets import InProcess, OverHttp, Refused
 from s2s_pipelines.bench.tts_text import MEAN_CHARS, sentences
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Plan:
 
 
 class Benchmark:
-    def __init__(self, target: InProcess | Server, plan: Plan, model: str, random_weights: bool) -> None:
+    def __init__(self, target: InProcess | OverHttp, plan: Plan, model: str, random_weights: bool) -> None:
         self._target, self._plan, self._random_weights = target, plan, random_weights
         self._plain = {"model": model, "voice": "alloy", "response_format": plan.format}
         self._method = dict(_METHOD)

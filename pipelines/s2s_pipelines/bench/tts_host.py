@@ -17,7 +17,7 @@ from s2s import S2SError
 from s2s_handlers._shared.nvidia import find_gpu
 from s2s_pipelines.bench.child_server import child_server
 from s2s_pipelines.bench.tts import Benchmark, Plan
-from s2s_pipelines.bench.tts_targets import InProcess, Refused, Server
+from s2s_pipelines.bench.tts_targets import InProcess, OverHttp, Refused
 from s2s_pipelines.config import Config
 from s2s_pipelines.loading.handlers import load_stage
 
@@ -39,7 +39,7 @@ def with_random_weights(config: Config, size: str, scratch: Path) -> Config:
     return config.model_copy(update={"tts": stage})
 
 
-def measure_remote(server: Server, plan: Plan, random_weights: bool) -> dict[str, Any]:
+def measure_remote(server: OverHttp, plan: Plan, random_weights: bool) -> dict[str, Any]:
     asyncio.run(_ready(server))
     return _measure(server, plan, random_weights, *asyncio.run(_served_model(server)))
 
@@ -47,11 +47,11 @@ def measure_remote(server: Server, plan: Plan, random_weights: bool) -> dict[str
 def measure_local(config: Config, plan: Plan, random_weights: bool, serve: bool) -> dict[str, Any]:
     """In this process, or over HTTP against a server of its own."""
     (_, mb_before), started = _gpu_use(), time.monotonic()
-    target: InProcess | Server
+    target: InProcess | OverHttp
     with ExitStack() as stack:
         if serve:
             child = stack.enter_context(child_server(config, "--tts-only"))
-            target, pid = Server(child.address, child.key), child.pid
+            target, pid = OverHttp(child.address, child.key), child.pid
             model = asyncio.run(_served_model(target))
         else:
             tts = stack.enter_context(closing(load_stage(config, "tts")))
@@ -72,16 +72,16 @@ def measure_local(config: Config, plan: Plan, random_weights: bool, serve: bool)
 
 
 def _measure(
-    target: InProcess | Server, plan: Plan, told_random: bool, model: str, known_random: bool
+    target: InProcess | OverHttp, plan: Plan, told_random: bool, model: str, known_random: bool
 ) -> dict[str, Any]:
     random_weights = told_random or known_random
-    parts = [model, "over HTTP" if isinstance(target, Server) else "in process", plan.format]
+    parts = [model, "over HTTP" if isinstance(target, OverHttp) else "in process", plan.format]
     label = ", ".join(parts + ["random weights"] * random_weights)
     result = asyncio.run(Benchmark(target, plan, model, random_weights).run())
     return {"label": label, "random_weights": random_weights, **result}
 
 
-async def _ready(server: Server) -> None:
+async def _ready(server: OverHttp) -> None:
     give_up = time.monotonic() + _READY_SECONDS
     while time.monotonic() < give_up:
         try:
@@ -96,7 +96,7 @@ async def _ready(server: Server) -> None:
     raise S2SError(f"The server was not ready after {_READY_SECONDS} s.")
 
 
-async def _served_model(server: Server) -> tuple[str, bool]:
+async def _served_model(server: OverHttp) -> tuple[str, bool]:
     """Its name, and whether the server says that its weights are random."""
     try:
         model = json.loads(await server.get("/v1/models"))["data"][0]

@@ -51,7 +51,7 @@ class InProcess:
             synthesis.cancel()
 
 
-class Server:
+class OverHttp:
     """A bare client, since whatever time the client takes is counted as the server's."""
 
     def __init__(self, url: str, key: str | None = None) -> None:

@@ -49,7 +49,7 @@ def tts(
 
     from s2s_pipelines.bench import tts_host, tts_report
     from s2s_pipelines.bench.tts import Plan
-    from s2s_pipelines.bench.tts_targets import Server
+    from s2s_pipelines.bench.tts_targets import OverHttp
     from s2s_pipelines.config import extras
     from s2s_pipelines.loading.handlers import needed_extras
 
@@ -74,7 +74,7 @@ def tts(
         if random:
             config = tts_host.with_random_weights(config, random, Path(scratch))
         if url:
-            result = tts_host.measure_remote(Server(url, key), plan, random_weights)
+            result = tts_host.measure_remote(OverHttp(url, key), plan, random_weights)
         else:
             random_weights = random_weights or bool(random)
             result = tts_host.measure_local(config, plan, random_weights, serve)

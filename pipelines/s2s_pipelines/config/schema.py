@@ -19,7 +19,7 @@ from s2s_pipelines.config.functions import Function
 from s2s_pipelines.config.mqtt import Mqtt
 from s2s_pipelines.config.presets import TORCH_TYPES
 from s2s_pipelines.config.section import ONE_OR_MORE, Section, Strings
-from s2s_pipelines.config.server import Server
+from s2s_pipelines.config.server import ServerConfig
 
 STAGES = ("vad", "turn", "stt", "llm", "tts")
 INSTRUCTIONS = (
@@ -150,7 +150,7 @@ class Config(Section):
     tools: Tools = Tools()
     audio: LocalDevices = LocalDevices()
     models: Models = Models()
-    server: Server = Server()
+    server: ServerConfig = ServerConfig()
     mqtt: Mqtt | None = None
 
     @property

@@ -14,7 +14,7 @@ class IceServer(Section):
     credential: str | None = None
 
 
-class Server(Section):
+class ServerConfig(Section):
     host: str = "127.0.0.1"
     port: int = Field(8765, ge=0, le=65535)
     https: bool = False

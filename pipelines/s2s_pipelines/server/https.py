@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from s2s import S2SError
-from s2s_pipelines.config.server import Server
+from s2s_pipelines.config.server import ServerConfig
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _LIFETIME = timedelta(days=365)
 _RENEWAL = timedelta(days=30)  # before its end
 
 
-def certificate_files(server: Server) -> tuple[Path, Path | None]:
+def certificate_files(server: ServerConfig) -> tuple[Path, Path | None]:
     """The user's certificate and key, checked, or else our own."""
     if server.certificate is None:
         return self_signed(datetime.now(UTC)), None

@@ -95,7 +95,7 @@ def _write_url_file(url: str) -> None:
             raise S2SError(f"S2S_URL_FILE: cannot write {path}: {error.strerror}.") from None
 
 
-class Server(uvicorn.Server):
+class DrainingServer(uvicorn.Server):
     """SIGTERM lets the work in progress finish, up to a limit. Ctrl-C or a second SIGTERM stops at once."""
 
     def __init__(self, options: uvicorn.Config, models: Models) -> None:
@@ -135,7 +135,7 @@ def _not_of_stopping(record: logging.LogRecord) -> bool:
     return not cancelled and "timeout graceful shutdown" not in str(record.msg)
 
 
-def create_server(models: Models, key: str | None) -> Server:
+def create_server(models: Models, key: str | None) -> DrainingServer:
     server, certificate, private_key = models.config.server, None, None
     if server.https or server.certificate:
         from s2s_pipelines.server.https import certificate_files
@@ -157,7 +157,7 @@ def create_server(models: Models, key: str | None) -> Server:
         ws_ping_timeout=20,
         timeout_graceful_shutdown=1,
     )
-    return Server(options, models)
+    return DrainingServer(options, models)
 
 
 def listen(

@@ -16,7 +16,7 @@ from s2s_pipelines.bench import tts as method
 from s2s_pipelines.bench.tts import Benchmark, Plan, summarise
 from s2s_pipelines.bench.tts_listener import FRAME_SAMPLES, Listener, Mp3Listener, first_audible
 from s2s_pipelines.bench.tts_report import read_curve
-from s2s_pipelines.bench.tts_targets import InProcess, Server
+from s2s_pipelines.bench.tts_targets import InProcess, OverHttp
 from s2s_pipelines.bench.tts_text import sentences
 from s2s_pipelines.cli import bench_tts
 from tests.transports.speech.rig import decode, tone
@@ -114,7 +114,7 @@ def test_summary():
 @pytest.fixture(params=["in process", "over HTTP"])
 def run(request, speech_server, tts, monkeypatch):
     def run(loads=(), alone=0, timeout=30, format="pcm", **fields):
-        target = Server(f"{speech_server[0]}/v1") if request.param == "over HTTP" else InProcess(tts)
+        target = OverHttp(f"{speech_server[0]}/v1") if request.param == "over HTTP" else InProcess(tts)
         return asyncio.run(
             Benchmark(target, Plan(loads, alone, timeout, 0, fields, format), "tts-1", True).run()
         )
