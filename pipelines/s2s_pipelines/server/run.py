@@ -20,7 +20,8 @@ from s2s import S2SError
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.config import Config
 from s2s_pipelines.server.access import require_strong_key
-from s2s_pipelines.server.app import Models, create_app
+from s2s_pipelines.server.app import create_app
+from s2s_pipelines.server.models import Models
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from websockets.sync.client import connect
 
 from s2s.audio import to_pcm16
-from s2s_pipelines.server.app import Models
+from s2s_pipelines.server.models import Models
 from tests.fakes import quiet, tone
 
 SERVER_EVENT = TypeAdapter(RealtimeServerEvent)

@@ -10,7 +10,7 @@ from s2s import Audio, Job, Text
 from s2s.audio import resample
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.tts.piper import PiperTTS
-from s2s_pipelines.server.app import Models
+from s2s_pipelines.server.models import Models
 from s2s_pipelines.server.run import create_server, listen
 from tests.fakes import fake_config
 from tests.pipelines.server.browser import chromium, namespace

@@ -95,7 +95,7 @@ def until(condition):
 def serving(tts, *overrides):
     """Yields the server's address and its `Models`."""
     from s2s_pipelines.config import load_config
-    from s2s_pipelines.server.app import Models
+    from s2s_pipelines.server.models import Models
     from s2s_pipelines.server.run import create_server, listen
 
     models = Models(load_config("cpu", overrides), tts_only=True, tts=tts)
