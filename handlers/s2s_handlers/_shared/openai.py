@@ -9,7 +9,6 @@ import math
 import posixpath
 import queue
 import re
-import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
@@ -19,6 +18,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from s2s import Failure, Handler, Job, Overloaded, S2SError, SettingError
+from s2s.jobs.event_loop import BackgroundLoop
 from s2s.privacy import credentials
 from s2s.privacy.network import is_loopback
 
@@ -76,11 +76,9 @@ class Busy(Refused, Overloaded):
 
 
 @functools.cache
-def _event_loop() -> asyncio.AbstractEventLoop:
+def _event_loop() -> BackgroundLoop:
     # A blocking socket cannot be woken while it connects or waits for headers; a task can.
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="s2s-http", daemon=True).start()
-    return loop
+    return BackgroundLoop("s2s-http")
 
 
 class RemoteHandler(Handler[In, Out]):
@@ -116,6 +114,8 @@ def _require_key(base_url: str, api_key: str | None) -> None:
 
 
 class ApiClient:
+    """The connection to one OpenAI-compatible server."""
+
     def __init__(self, base_url: str, api_key: str | None, timeout: float) -> None:
         import httpx2
 
@@ -150,7 +150,7 @@ class ApiClient:
     @property
     def reachable(self) -> bool:
         """Probing begins when this is first asked, so that it is done only for `/ready`."""
-        self._probing = self._probing or asyncio.run_coroutine_threadsafe(self._probe(), self._loop)
+        self._probing = self._probing or self._loop.submit(self._probe())
         return self._up
 
     def greet(self) -> bytes:
@@ -172,7 +172,7 @@ class ApiClient:
         """
         body = Body(events)
         sending = self._persist(method, path, options, body, job)
-        body.task = asyncio.run_coroutine_threadsafe(sending, self._loop)
+        body.task = self._loop.submit(sending)
         body.task.add_done_callback(lambda _: body.chunks.put(None))
         job.on_cancel(body.task.cancel)
         return body
@@ -186,7 +186,7 @@ class ApiClient:
     def close(self) -> None:
         if self._probing:
             self._probing.cancel()
-        asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop)
+        self._loop.submit(self._client.aclose())
 
     def _address(self, path: str) -> str:
         return credentials.redact(str(self._url(path).copy_with(userinfo=b"", query=None)))
@@ -213,7 +213,7 @@ class ApiClient:
 
         A server that is busy or fails gets one more try, if the job has the time.
         """
-        give_up, waiting, retried = self._loop.time() + LONGEST_LOAD, False, False
+        give_up, waiting, retried = time.monotonic() + LONGEST_LOAD, False, False
         try:
             while True:
                 try:
@@ -223,7 +223,7 @@ class ApiClient:
                         raise
                     retried, pause = True, 0.0
                 except Refused as error:
-                    if method == "GET" or self._loop.time() > give_up:
+                    if method == "GET" or time.monotonic() > give_up:
                         raise
                     if error.status == 503 and "loading" in error.quote.lower():
                         self._kept_waiting += not waiting

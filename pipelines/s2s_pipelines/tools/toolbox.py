@@ -2,9 +2,7 @@
 
 import asyncio
 import inspect
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -12,6 +10,7 @@ from pydantic_core import to_json
 
 from s2s import S2SError, Tool
 from s2s.call.tools import ServerTool
+from s2s.jobs.event_loop import BackgroundLoop
 from s2s_pipelines.config.schema import ConfigError, Tools
 
 _CLOSING_SECONDS = 6  # the MCP SDK gives a child two to end, and two more to obey SIGTERM
@@ -24,16 +23,7 @@ class Toolbox:
         self.tools: dict[str, ServerTool] = {}
         self._timeout = config.timeout
         self._owners: dict[str, str] = {}
-        self._stop: Future[None] = Future()
-        started: Future[asyncio.AbstractEventLoop] = Future()
-
-        async def run() -> None:  # on its return, asyncio cancels every task and waits for its clean-up
-            started.set_result(asyncio.get_running_loop())
-            await asyncio.wrap_future(self._stop)
-
-        self._thread = threading.Thread(target=lambda: asyncio.run(run()), name="s2s-toolbox", daemon=True)
-        self._thread.start()
-        self._loop = started.result()
+        self._loop = BackgroundLoop("s2s-toolbox")
         try:
             for function in config.functions:
                 self._add(function.source, function.spec, function)
@@ -48,9 +38,8 @@ class Toolbox:
             raise
 
     def close(self) -> None:
-        if not self._stop.done():
-            self._stop.set_result(None)
-            self._thread.join(_CLOSING_SECONDS)
+        self._loop.stop()
+        self._loop.join(_CLOSING_SECONDS)
 
     def _add(self, owner: str, spec: Tool, function: Callable[[str], Any]) -> None:
         if other := self._owners.get(spec.name):
@@ -75,4 +64,4 @@ class Toolbox:
             except SystemExit:  # it would stop the loop, and so every other tool
                 raise S2SError("the tool tried to exit") from None
 
-        return asyncio.run_coroutine_threadsafe(bounded(), self._loop).result()
+        return self._loop.submit(bounded()).result()

@@ -6,7 +6,7 @@ import random
 import secrets
 import socket
 import ssl
-import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import aiomqtt
 
 from s2s.errors import S2SError
+from s2s.jobs.event_loop import BackgroundLoop
 
 log = logging.getLogger(__name__)
 
@@ -59,16 +60,16 @@ class Connection:
         self._client: aiomqtt.Client | None = None  # while connected
         self._retained: dict[str, str] = {}
         self._outbox: asyncio.Queue[tuple[str, str, bool]] = asyncio.Queue()
-        self._loop = asyncio.SelectorEventLoop()  # Windows' usual loop cannot watch a socket
+        self._loop = BackgroundLoop("s2s-mqtt")
+        self._started = False
         self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="s2s-mqtt", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        self._started = True
+        self._loop.submit(self._run())
 
     def soon(self, callback: Callable[..., object], *arguments: object) -> None:
-        with suppress(RuntimeError):  # it has closed
-            self._loop.call_soon_threadsafe(callback, *arguments)
+        self._loop.call_soon(callback, *arguments)
 
     def deliver(self, topic: str, payload: str, retain: bool) -> None:
         """Wait for the broker to take it. It is never kept for later: a light must not go on at midnight."""
@@ -76,16 +77,16 @@ class Connection:
             raise S2SError("the MQTT broker cannot be reached, so nothing was sent.")
         sending = client.publish(topic, _encode(payload), qos=1, retain=retain)
         try:
-            asyncio.run_coroutine_threadsafe(sending, self._loop).result(2 * _PATIENCE)
+            self._loop.submit(sending).result(2 * _PATIENCE)
         except (aiomqtt.MqttError, TimeoutError):
             raise S2SError("the MQTT broker did not confirm it. It may or may not have worked.") from None
 
     def close(self) -> None:
-        if self._thread.ident is None:
-            self._loop.close()
+        if self._started:
+            self.soon(self._closing.set)  # `_run` says goodbye to the broker, and then stops the loop
         else:
-            self.soon(self._closing.set)
-            self._thread.join(_CLOSING)
+            self._loop.stop()
+        self._loop.join(_CLOSING)
 
     def publish(self, topic: str, payload: str, retain: bool = False) -> None:
         """News is dropped while the broker is away or far behind."""
@@ -102,19 +103,16 @@ class Connection:
         for topic, payload in [*self._retained.items(), (self._status_topic, "online")]:
             self.publish(topic, payload, retain=True)
 
-    def _run(self) -> None:
-        async def work() -> None:
-            task = asyncio.create_task(self._stay_connected())
-            await self._closing.wait()
-            await _stop([task], _CLOSING)
-
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(work())
+    async def _run(self) -> None:
+        task = asyncio.create_task(self._stay_connected())
+        await self._closing.wait()
+        await _stop([task], _CLOSING)
+        self._loop.stop()
 
     async def _stay_connected(self) -> None:
         wait, complaint = _FIRST_RETRY, ""
         while True:
-            began = self._loop.time()
+            began = time.monotonic()
             try:
                 async with self._new_client() as client:
                     log.info("Connected to the MQTT broker at %s.", self._broker)
@@ -124,7 +122,7 @@ class Connection:
                 if complaint != str(error):  # once, not at every try
                     complaint = str(error)
                     log.warning("MQTT broker %s: %s. Talk goes on while it retries.", self._broker, error)
-            if self._loop.time() - began > 2 * _LAST_RETRY:
+            if time.monotonic() - began > 2 * _LAST_RETRY:
                 wait = _FIRST_RETRY
             await asyncio.sleep(wait * random.uniform(0.75, 1))
             wait = min(2 * wait, _LAST_RETRY)
