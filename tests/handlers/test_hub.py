@@ -15,7 +15,7 @@ MODEL, FILES = "HuggingFaceTB/SmolLM2-135M-Instruct", ["config.json", "generatio
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
 
@@ -27,7 +27,7 @@ def test_a_folder_is_used_as_it_is_and_a_missing_one_is_named(tmp_path):
 
 @pytest.mark.slow
 def test_a_missing_model_with_downloads_off_says_so(monkeypatch, cache):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(S2SError, match="downloads are off") as error:
         fetch(MODEL, FILES)
     assert MODEL in str(error.value) and str(cache) in str(error.value)
@@ -41,7 +41,7 @@ def test_the_network_is_used_only_for_what_the_cache_lacks(monkeypatch):
         patch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("it went to the network"))
         assert fetch(MODEL, FILES) == folder
         (folder / FILES[1]).unlink()  # as an interrupted download leaves it
-        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         with pytest.raises(S2SError, match="downloads are off"):
             fetch(MODEL, FILES)
     assert (fetch(MODEL, FILES) / FILES[1]).is_file()

@@ -60,8 +60,8 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         template = constants.ENDPOINT + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         yield server
         server.shutdown()
 
@@ -98,7 +98,7 @@ def test_a_truncated_download_is_mended(name, listing):
 def test_with_downloads_off_a_truncated_file_is_named_and_kept(hub, monkeypatch):
     file = fetch("owner/model", ["*"]) / "model.safetensors"
     os.truncate(file, 100)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     hub.requests.clear()
     with pytest.raises(S2SError, match="is truncated, and downloads are off") as error:
         fetch("owner/model", ["*"])

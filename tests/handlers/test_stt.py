@@ -88,7 +88,7 @@ def test_the_features_are_the_librarys(stt, say):
 def test_a_sharded_checkpoint_shaped_like_turbo_converts_and_the_result_loads(tmp_path, monkeypatch, say):
     transformers = pytest.importorskip("transformers")
     source = fetch(TINY, CHECKPOINT)
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     config = transformers.WhisperConfig.from_pretrained(
         source, num_mel_bins=128, decoder_layers=1, vocab_size=51866
     )

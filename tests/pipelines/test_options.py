@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
+from huggingface_hub import constants, is_offline_mode
 
 from s2s import S2SError, events
 from s2s_pipelines import Assistant
@@ -169,7 +170,10 @@ def test_no_conversation_key_is_left_out():
 
 
 def test_with_downloads_off_a_model_is_sought_in_the_chosen_folder_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE"):  # so that they are put back afterwards
+        monkeypatch.setattr(constants, name, getattr(constants, name))
     with pytest.raises(S2SError, match="downloads are off") as error:
         Assistant("cpu", turn="text", models={"cache_dir": str(tmp_path), "local_files_only": True})
     assert str(tmp_path) in str(error.value)
+    assert str(tmp_path) not in os.environ.values()
+    assert (constants.HF_HUB_CACHE, is_offline_mode()) == (str(tmp_path), True)  # what a plugin would see

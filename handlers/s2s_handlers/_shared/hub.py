@@ -34,18 +34,19 @@ _ABANDONED_AFTER = 24 * 3600  # seconds
 
 
 def configure(cache_dir: Path | None, local_files_only: bool) -> None:
-    """Apply the config's `models` section. Through the environment it reaches a plugin's hub client too."""
+    """Apply the config's `models` section to the hub library, so that a plugin that uses it obeys too."""
+    from huggingface_hub import constants
+
     if cache_dir:
-        os.environ["HF_HUB_CACHE"] = str(cache_dir)
+        constants.HF_HUB_CACHE = str(cache_dir)
     if local_files_only:
-        os.environ["HF_HUB_OFFLINE"] = "1"
+        constants.HF_HUB_OFFLINE = True
 
 
 def cache_folder() -> Path:
     from huggingface_hub import constants
 
-    # The library reads its variables once, at import, which may be before `--cache-dir` is applied.
-    return Path(os.environ.get("HF_HUB_CACHE") or constants.HF_HUB_CACHE).expanduser()
+    return Path(constants.HF_HUB_CACHE).expanduser()
 
 
 def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool = False) -> Path:
@@ -62,13 +63,13 @@ def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool
     repository = parts["repository"]
     revision = parts["revision"] or PINNED.get(repository)
 
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import is_offline_mode, snapshot_download
 
     def snapshot(*, cached: bool) -> Path:
         options: dict[str, Any] = {"allow_patterns": list(patterns), "local_files_only": cached}
         return Path(snapshot_download(repository, revision=revision, cache_dir=cache_folder(), **options))
 
-    offline = os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+    offline = is_offline_mode()
     with suppress(OSError, ValueError):
         folder = snapshot(cached=True)
         # Only the hub's listing tells a whole snapshot from an interrupted one.

@@ -115,7 +115,7 @@ def test_a_registered_handler(name, url, need, tmp_path, monkeypatch, steady_voi
         options = {"voice": steady_voice()}
     elif stage == "llm":
         need(not extras.missing("torch"), "torch")
-        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
         options = {"model": random_llama(tmp_path), "temperature": 0, "max_tokens": 24}
     elif stage == "stt":
         real = kind == "faster-whisper"  # what the three share is tried with real weights

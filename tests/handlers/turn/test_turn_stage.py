@@ -47,8 +47,8 @@ def test_an_stt_that_never_punctuates_is_not_left_waiting():
 
 
 def test_without_its_model_smart_turn_says_so_once_and_uses_the_words(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     stage = SmartTurn()
     assert [wait(stage, "Hello."), wait(stage, "A table for")] == [Rules.min_wait, Rules.max_wait]
     assert sum(record.levelno == logging.WARNING for record in caplog.records) == 1
