@@ -91,7 +91,8 @@ def test_a_killed_download_is_refused_offline_and_finished_online(tmp_path):
 
 
 def test_a_killed_conversion_is_done_again_and_its_litter_goes(tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))  # for the child
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     script = "import os; from s2s_handlers._shared.hub import converted\n"
     script += "converted([], 'x', lambda draft: ((draft / 'half').touch(), os._exit(9)))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
