@@ -8,7 +8,7 @@ import yaml
 
 from s2s_pipelines.config import ConfigError, as_yaml, load_config
 
-KEPT = Path(__file__).with_name("released_configs")
+KEPT = Path(__file__).parent
 
 
 def holds(resolved, written, folder):
@@ -22,7 +22,9 @@ def holds(resolved, written, folder):
     return resolved in (written, str(folder / str(written)))
 
 
-@pytest.mark.parametrize("path", sorted(KEPT.glob("*/*.yaml")), ids=lambda path: str(path.relative_to(KEPT)))
+@pytest.mark.parametrize(
+    "path", sorted(KEPT.glob("*/configs/*.yaml")), ids=lambda path: str(path.relative_to(KEPT))
+)
 def test_a_released_config_opens_whole(path, monkeypatch):
     text = path.read_text()
     for name in re.findall(r"\$\{(\w+)}", text):
