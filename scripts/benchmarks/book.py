@@ -1,4 +1,4 @@
-"""Does `s2s say` read a whole book in level memory? It runs the real command, and samples it from /proc.
+"""Does `s2s say` read a whole book in constant memory? It runs the real command, and samples it from /proc.
 
     python scripts/benchmarks/book.py    # ten hours from a stand-in TTS: wav, mp3, m4a
     python scripts/benchmarks/book.py --piper --hours 0.25 wav    # the cpu preset's real voice
@@ -22,7 +22,7 @@ import numpy as np
 from s2s import Audio, Handler
 from s2s_pipelines.bench.tts_text import sentences
 
-CHARS_A_SECOND = 15
+CHARS_PER_SECOND = 15
 RATE = 22_050
 
 
@@ -35,16 +35,16 @@ class QuickTTS(Handler):
 
     def process(self, items, job):
         for item in items:
-            for start in range(0, len(item.text), CHARS_A_SECOND):
-                chars = len(item.text[start : start + CHARS_A_SECOND])
-                yield Audio(self.second[: RATE * chars // CHARS_A_SECOND].copy(), RATE)
+            for start in range(0, len(item.text), CHARS_PER_SECOND):
+                chars = len(item.text[start : start + CHARS_PER_SECOND])
+                yield Audio(self.second[: RATE * chars // CHARS_PER_SECOND].copy(), RATE)
 
 
 def write_book(path, hours):
     prose, chars = itertools.cycle(itertools.islice(sentences(0), 1000)), 0
     with path.open("w") as file:
         for number in itertools.count():
-            if chars >= hours * 3600 * CHARS_A_SECOND:
+            if chars >= hours * 3600 * CHARS_PER_SECOND:
                 break
             if number % 60 == 0:
                 file.write(f"# Chapter {number // 60 + 1}\n\n")
@@ -74,7 +74,7 @@ def main():
     parser.add_argument("--limit", type=float, default=20)
     options = parser.parse_args()
     tts = [] if options.piper else ["--set", f"tts.type={Path(__file__).resolve()}:QuickTTS"]
-    level = True
+    passed = True
     with tempfile.TemporaryDirectory() as folder:
         print(f"{write_book(book := Path(folder) / 'book.md', options.hours):,} characters", flush=True)
         for format in options.formats:
@@ -92,9 +92,9 @@ def main():
                 f"(+{growth:.0f})",
                 flush=True,
             )
-            level &= growth <= options.limit and hours >= 0.8 * options.hours
+            passed &= growth <= options.limit and hours >= 0.8 * options.hours
             output.unlink()
-    sys.exit(not level)
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@
     python scripts/benchmarks/callers.py question.wav 2>server.log
 
 The STT, LLM and TTS only take a fixed time; Silero and the text turn stage are real. Each caller keeps a
-microphone open, and says the recording every few seconds, from a moment of its own. A count holds when
-every turn is answered, p95 voice-to-voice is within 1.3 times a lone caller's median, no caller's speaker
-runs dry in a reply, and the server's peak memory has grown by under 15 MB a call.
+microphone open, and says the recording every few seconds, from a moment of its own. A count passes when
+every turn is answered, p95 voice-to-voice is within 1.3 times a single caller's median, no reply has an
+underrun, and the server's peak memory has grown by under 15 MB a call.
 """
 
 import argparse
@@ -43,7 +43,7 @@ HEADING = "callers  p50 ms  p95 ms  p95/lone  lost turns  underruns  MB a call  
 
 
 class RtcCaller:
-    """Like the WebSocket's `Caller`: `said` and `heard` are laid along `now`."""
+    """Like the WebSocket's `Caller`: `now` gives the position in `said` and `heard`."""
 
     def __init__(self):
         self.said = self.heard = silence(0)
@@ -100,7 +100,7 @@ def over_websocket(server):
     return dial(Target(f"ws://{server.address}/v1/realtime", server.key))
 
 
-async def crowd(server, connect, count, clip, turns):
+async def run_callers(server, connect, count, clip, turns):
     """Each turn's voice-to-voice in ms, the underruns, and the cores that the server and the callers used."""
     period = round((clip.seconds + REPLY_SECONDS + SLACK_SECONDS) * RATE)
     speech = np.tile(np.pad(clip.samples, (0, period - len(clip.samples))), turns)
@@ -128,14 +128,14 @@ async def crowd(server, connect, count, clip, turns):
         cores = (cpu_seconds(server.pid, "self") - before) / seconds
         await finished.wait()
 
-    delays, underruns = [], 0
+    latencies, underruns = [], 0
     for turn in (turn for call in calls for turn in call.result().reshape(turns, period)):
         sounds = np.flatnonzero(np.abs(turn) > AUDIBLE)
         whole = len(sounds) and sounds[-1] - sounds[0] > (REPLY_SECONDS - 0.1) * RATE
-        delays.append((sounds[0] / RATE - clip.voiced[1]) * 1000 if whole else np.inf)
+        latencies.append((sounds[0] / RATE - clip.voiced[1]) * 1000 if whole else np.inf)
         inside = sounds[(sounds > sounds[0] + FRAME) & (sounds < sounds[-1] - FRAME)] if whole else sounds
         underruns += int(np.count_nonzero(np.diff(inside) > GAP))  # Opus rings at the two ends
-    return np.array(delays), underruns, cores
+    return np.array(latencies), underruns, cores
 
 
 def cpu_seconds(*processes):
@@ -147,8 +147,8 @@ def memory_mb(pid, kind):
     return int(re.search(rf"{kind}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
-def measure(connect, count, clip, arguments, lone=None):
-    """Prints a row, and returns the median and whether it holds. A new server gives a new peak of memory."""
+def measure(connect, count, clip, arguments, baseline=None):
+    """Prints a row; returns the median and whether it passes. A new server resets the peak memory."""
     stages = [f"{name}.type=s2s_pipelines.bench.stages:Fixed{name.upper()}" for name in ("stt", "llm", "tts")]
     stages += [
         "turn.type=text",
@@ -160,16 +160,18 @@ def measure(connect, count, clip, arguments, lone=None):
         gc.collect()
         gc.disable()  # a collection would stall every caller's speaker
         try:
-            delays, underruns, cores = uvloop.run(crowd(server, connect, count, clip, arguments.turns))
+            latencies, underruns, cores = uvloop.run(
+                run_callers(server, connect, count, clip, arguments.turns)
+            )
         except ExceptionGroup as errors:
             print(f"{count:7}  fails: {errors.exceptions[0]!r:.200}", flush=True)
             return np.inf, False
         memory = (memory_mb(server.pid, "VmHWM") - idle) / count
-    p50, p95 = np.percentile(delays, [50, 95], method="higher")
-    lone, lost = lone or p50, np.count_nonzero(~((delays > 0) & np.isfinite(delays)))
-    holds = p95 <= 1.3 * lone and not lost and not underruns and (count == 1 or memory < 15)
+    p50, p95 = np.percentile(latencies, [50, 95], method="higher")
+    baseline, lost = baseline or p50, np.count_nonzero(~((latencies > 0) & np.isfinite(latencies)))
+    holds = p95 <= 1.3 * baseline and not lost and not underruns and (count == 1 or memory < 15)
     print(
-        f"{count:7}{p50:8.0f}{p95:8.0f}{p95 / lone:10.2f}{lost:12}{underruns:11}{memory:11.1f}"
+        f"{count:7}{p50:8.0f}{p95:8.0f}{p95 / baseline:10.2f}{lost:12}{underruns:11}{memory:11.1f}"
         f"{cores[0]:12.0%}{cores[1]:14.0%}  {'holds' if holds else 'fails'}",
         flush=True,
     )
@@ -179,12 +181,12 @@ def measure(connect, count, clip, arguments, lone=None):
 def search(name, connect, count, clip, arguments):
     """Doubles the count until it fails, and then halves the gap until that is within a tenth."""
     print(f"\n{name}\n{HEADING}")
-    lone, holds = measure(connect, 1, clip, arguments)
+    baseline, holds = measure(connect, 1, clip, arguments)
     if not holds:
-        sys.exit("A lone caller fails. Is the machine busy, or has the recording a pause in it?")
+        sys.exit("A single caller fails. Is the machine busy, or has the recording a pause in it?")
     most, too_many = 1, np.inf
     while too_many - most > max(1, most // 10):
-        if measure(connect, count, clip, arguments, lone)[1]:
+        if measure(connect, count, clip, arguments, baseline)[1]:
             most = count
         else:
             too_many = count

@@ -29,7 +29,7 @@ Recommend a film for tonight.|Why do leaves change colour?""".replace("\n", "|")
 CLAUSE = 8
 
 
-class Handled:
+class HandlerCandidate:
     """One of our handlers."""
 
     def __init__(self, handler):
@@ -75,7 +75,7 @@ class CTranslate2:
         return np.array(self.generator.forward_batch([prompt + reply[:-1]]))[0, len(prompt) - 1 :]
 
 
-def log_chances(scores):
+def log_softmax(scores):
     return scores - np.logaddexp.reduce(scores.astype(float), axis=1, keepdims=True)
 
 
@@ -86,12 +86,12 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     options = {"model": arguments.model, "threads": arguments.threads, "temperature": 0}
-    exact = Handled(TransformersLLM(device="cpu", dtype="float32", **options))
+    exact = HandlerCandidate(TransformersLLM(device="cpu", dtype="float32", **options))
 
     def load(name):
         if name == "ctranslate2":
             return CTranslate2(fetch(arguments.model, CHECKPOINT), exact.chat, arguments.threads)
-        return exact if name == "transformers" else Handled(LocalLLM(quantization=name, **options))
+        return exact if name == "transformers" else HandlerCandidate(LocalLLM(quantization=name, **options))
 
     candidates = {name: load(name) for name in arguments.candidates}
     times, agreement = ({name: [] for name in candidates} for _ in range(2))
@@ -110,9 +110,9 @@ def main():
         prompt, reply = exact.chat.prompt(Prompt((INSTRUCTIONS, asked)))[0], exact.chat._encode(answer)
         with torch.inference_mode():
             scores = exact.handler._network._model(torch.tensor([prompt + reply[:-1]])).logits
-        truth = log_chances(scores[0, len(prompt) - 1 :].numpy())
+        truth = log_softmax(scores[0, len(prompt) - 1 :].numpy())
         for name, candidate in candidates.items():
-            guess = truth if candidate is exact else log_chances(candidate.scores(prompt, reply))
+            guess = truth if candidate is exact else log_softmax(candidate.scores(prompt, reply))
             divergence = (np.exp(truth) * (truth - guess)).sum(1)
             agreement[name] += zip(truth.argmax(1) == guess.argmax(1), divergence, strict=True)
 

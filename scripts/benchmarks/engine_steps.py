@@ -2,7 +2,7 @@
 
     python -m scripts.benchmarks.engine_steps WHISPER_FOLDER LLM_FOLDER
 
-`s2s bench call --random --weights FOLDER` leaves checkpoints of true size in FOLDER.
+`s2s bench call --random --weights FOLDER` leaves full-size checkpoints in FOLDER.
 """
 
 import argparse

@@ -57,8 +57,8 @@ class Microphone(Handler):
                 call.hear(Audio(samples[start : start + CHUNK], RATE))
                 call.speaker.read(CHUNK)
                 self.now += CHUNK / RATE
-            patience = time.monotonic() + 0.3  # the call may be waiting for the STT, which waits for us
-            while call.backlog > 0.03 and time.monotonic() < patience:
+            deadline = time.monotonic() + 0.3  # the call may be waiting for the STT, which waits for us
+            while call.backlog > 0.03 and time.monotonic() < deadline:
                 time.sleep(0.001)
         self.now = float("inf")
         while not call.settled():

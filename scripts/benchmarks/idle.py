@@ -23,7 +23,7 @@ from s2s.transports.local.files import write_audio
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.transports.local.sound_card import SoundCard
 
-SETTLING = 5
+WARM_UP_SECONDS = 5
 
 
 def cpu_seconds(pid):
@@ -47,7 +47,7 @@ def main():
     command += [f"--set={override}" for override in overrides + arguments.overrides]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        noise = np.random.default_rng(0).normal(0, 0.001, (arguments.seconds + 2 * SETTLING) * 48_000)
+        noise = np.random.default_rng(0).normal(0, 0.001, (arguments.seconds + 2 * WARM_UP_SECONDS) * 48_000)
         write_audio(folder / "room.wav", Audio(noise.astype(np.float32), 48_000))
         card = SoundCard(folder)
         card.plug()
@@ -62,7 +62,7 @@ def main():
             sys.exit("s2s talk did not start.")
         room = subprocess.Popen(["paplay", "--device=room", folder / "room.wav"], env=card.environment)
         stack.callback(room.kill)
-        time.sleep(SETTLING)
+        time.sleep(WARM_UP_SECONDS)
         before = cpu_seconds(talk.pid)
         time.sleep(arguments.seconds)
         after = cpu_seconds(talk.pid)

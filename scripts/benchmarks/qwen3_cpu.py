@@ -2,7 +2,7 @@
 
     python -m scripts.benchmarks.qwen3_cpu [--model FOLDER]
 
-Without a folder it writes 0.6B at true size with random weights (2.5 GB, removed afterwards).
+Without a folder it writes a full-size 0.6B with random weights (2.5 GB, removed afterwards).
 Each figure is the median time of a whole request, prefill and codec included, divided by its frames.
 """
 
@@ -68,11 +68,11 @@ def errors(folder: Path) -> dict[str, dict[str, float]]:
     exact, results = forced_logits(folder, torch.float32, False, frames), {}
     for name in ("int8", "bfloat16"):
         logits = forced_logits(folder, torch.bfloat16, name == "int8", frames)
-        chances = [probabilities(it, Sampling.temperature, Sampling.top_k, 1) for it in (exact, logits)]
+        probs = [probabilities(it, Sampling.temperature, Sampling.top_k, 1) for it in (exact, logits)]
         results[name] = {
             "logit_error_share": round(float((logits - exact).std() / exact.std()), 4),
             "same_greedy_pick": round(float((logits.argmax(-1) == exact.argmax(-1)).float().mean()), 3),
-            "chance_moved": round(float((chances[0] - chances[1]).abs().sum(-1).mean() / 2), 3),
+            "total_variation": round(float((probs[0] - probs[1]).abs().sum(-1).mean() / 2), 3),
         }
     return results
 

@@ -3,7 +3,7 @@
     python -m scripts.benchmarks.qwen3_gpu call FOLDER --clip SPEECH.wav   in a call, interrupted
     python -m scripts.benchmarks.qwen3_gpu peer FOLDER                     faster-qwen3-tts, if installed
     python -m scripts.benchmarks.qwen3_gpu steps FOLDER                    each graph's time
-    python -m scripts.benchmarks.qwen3_gpu memory FOLDER --gb 6            with the rest of the card taken
+    python -m scripts.benchmarks.qwen3_gpu memory FOLDER --gb 6            with the rest of the GPU taken
 
 FOLDER holds a CustomVoice checkpoint; `s2s_pipelines.bench.random_qwen3.write_checkpoint` makes a random one.
 """
@@ -38,7 +38,7 @@ def report(name: str, first: list[float], frame: list[float]) -> None:
     def spread(seconds: list[float]) -> str:
         return f"{statistics.median(seconds) * 1000:.2f} ms (worst {max(seconds) * 1000:.2f})"
 
-    print(f"{name}, median of {len(first)}: first audio {spread(first)}, a frame {spread(frame)}", flush=True)
+    print(f"{name}, median of {len(first)}: TTFA {spread(first)}, per frame {spread(frame)}", flush=True)
 
 
 def call(arguments: argparse.Namespace) -> None:
@@ -119,7 +119,7 @@ def steps(arguments: argparse.Namespace) -> None:
 
 
 def memory(arguments: argparse.Namespace) -> None:
-    """This process fills the card, so the engine's process, its CUDA context too, has only what is left."""
+    """This process fills the GPU, so the engine's process, its CUDA context too, has only what is left."""
     import torch
 
     torch.zeros(1, device="cuda")

@@ -1,4 +1,4 @@
-"""Does a server wear out? Linux only.
+"""A soak test: does a server leak threads, file descriptors or memory? Linux only.
 
     python scripts/benchmarks/soak.py [--calls 1000] [--turns 1000] 2>server.log
 
@@ -32,7 +32,7 @@ from s2s_pipelines.bench.child_server import child_server
 from s2s_pipelines.config import load_config
 
 AT_ONCE = 8
-PATIENCE = 60
+TIMEOUT = 60
 RATE = 24_000
 TURN_SECONDS = 0.25  # at the least, to stay within the server's limit on the pace of audio
 FIXED = "s2s_pipelines.bench.stages:Fixed"
@@ -57,30 +57,30 @@ MOMENTS = [  # of a hang-up: just after this event
 ]
 
 
-class Level(NamedTuple):
+class Usage(NamedTuple):
     threads: int
     descriptors: int
     megabytes: float
     peak: float
 
 
-def level(pid):
+def usage(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     threads, *sizes = (int(re.search(rf"{key}:\s*(\d+)", status)[1]) for key in ("Threads", "VmRSS", "VmHWM"))
-    return Level(
+    return Usage(
         threads, len(list(Path(f"/proc/{pid}/fd").iterdir())), *(size * 1024 / 1e6 for size in sizes)
     )
 
 
 async def settled(pid, start):
-    """The level once it is back where it started, or after waiting in vain."""
-    give_up = time.monotonic() + PATIENCE / 2
-    while not is_back(now := level(pid), start) and time.monotonic() < give_up:
+    """The resource usage once it is back where it started, or after a timeout."""
+    deadline = time.monotonic() + TIMEOUT / 2
+    while not has_returned(now := usage(pid), start) and time.monotonic() < deadline:
         await asyncio.sleep(0.1)
     return now
 
 
-def is_back(now, start):
+def has_returned(now, start):
     return now.threads <= start.threads and now.descriptors <= start.descriptors
 
 
@@ -92,7 +92,7 @@ def utterance():
     return [json.dumps({"type": kind, "audio": base64.b64encode(chunk).decode()}) for chunk in chunks]
 
 
-class Line:
+class Client:
     def __init__(self, connection):
         self.connection, self.endings = connection, Counter()
 
@@ -108,7 +108,7 @@ class Line:
             await self.connection.send(message)
 
     async def until(self, kind):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while True:
                 event = json.loads(await self.connection.recv())
                 if event["type"] == "error":
@@ -120,7 +120,7 @@ class Line:
                 if event["type"] == kind:
                     return
 
-    def cut(self):
+    def reset(self):
         transport = self.connection.transport
         transport.get_extra_info("socket").setsockopt(
             socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
@@ -131,31 +131,33 @@ class Line:
 async def brief_calls(server, seeds, speech):
     async def caller():
         for seed in waiting:
-            draw, line = random.Random(seed), await Line.dial(server)
-            if moment := draw.choice(MOMENTS):
-                await line.say(speech[:3] if moment.endswith("started") else speech)
-                await line.until(moment)
-                await asyncio.sleep(draw.uniform(0, 0.02))
-            line.cut()
+            rng, client = random.Random(seed), await Client.dial(server)
+            if moment := rng.choice(MOMENTS):
+                await client.say(speech[:3] if moment.endswith("started") else speech)
+                await client.until(moment)
+                await asyncio.sleep(rng.uniform(0, 0.02))
+            client.reset()
 
     waiting = iter(seeds)
     await asyncio.gather(*(caller() for _ in range(AT_ONCE)))
 
 
 async def long_call(server, turns, speech, report):
-    line, began = await Line.dial(server), time.monotonic()
+    client, began = await Client.dial(server), time.monotonic()
     for turn in range(1, turns + 1):
         if turn % 5 != 2:  # that one interrupts
             await asyncio.sleep(began + turn * TURN_SECONDS - time.monotonic())
-        await line.say(speech)
-        await line.until("response.created")
-        await line.until("response.output_audio.delta" if turn % 5 == 1 and turn < turns else "response.done")
+        await client.say(speech)
+        await client.until("response.created")
+        await client.until(
+            "response.output_audio.delta" if turn % 5 == 1 and turn < turns else "response.done"
+        )
         if turn in (turns // 10, turns):
-            report(f"In the long call, at turn {turn}", level(server.pid))
-    line.cut()
-    if line.endings.total() != turns:
-        raise RuntimeError(f"{turns} turns had {line.endings.total()} replies.")
-    return line.endings
+            report(f"In the long call, at turn {turn}", usage(server.pid))
+    client.reset()
+    if client.endings.total() != turns:
+        raise RuntimeError(f"{turns} turns had {client.endings.total()} replies.")
+    return client.endings
 
 
 async def soak(server, calls, turns):
@@ -169,7 +171,7 @@ async def soak(server, calls, turns):
     speech, warm_up = utterance(), calls // 10
     print(f"{'':<34} threads  descriptors      MB  peak MB")
     await asyncio.sleep(1)  # for the loading thread and the readiness probe to go
-    start = report("Before any call", level(server.pid))
+    start = report("Before any call", usage(server.pid))
     await brief_calls(server, range(warm_up), speech)
     warm = report(f"After {warm_up} calls (warm)", await settled(server.pid, start))
     await brief_calls(server, range(warm_up, calls), speech)
@@ -178,7 +180,7 @@ async def soak(server, calls, turns):
     ends.append(report("After the long call", await settled(server.pid, start)))
     print(f"The long call's replies: {dict(endings)}")
     growth = max(max(end.megabytes / warm.megabytes, end.peak / warm.peak) for end in ends) - 1
-    return all(is_back(end, start) for end in ends), growth
+    return all(has_returned(end, start) for end in ends), growth
 
 
 def main():

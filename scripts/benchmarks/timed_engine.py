@@ -1,4 +1,4 @@
-"""Qwen3-TTS with a stand-in for the card, to try the scheduler, the server and the client under load.
+"""Qwen3-TTS with a stand-in for the GPU, to try the scheduler, the server and the client under load.
 
 Each step takes as long as docs/performance.md measured on an H100, and makes a hum. All else is real.
 Run it from the root of the clone:
@@ -48,11 +48,11 @@ class TimedBackend:
         self._occupy(1, PREDICTOR_MS, wait=False)
         done_at = self._free_at
 
-        def drawn():
+        def wait_for_codes():
             time.sleep(max(0, done_at - time.monotonic()))
             return np.zeros((1, FRAME_CODES), np.int64)
 
-        return drawn
+        return wait_for_codes
 
     def run_codec(self, batch):
         self._occupy(frames := sum(count for _, count in batch), CODEC_MS)

@@ -37,7 +37,7 @@ class Target:
         return connect(
             self.url,
             additional_headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
-            proxy=None if is_loopback(self.url) else True,  # True takes the environment's
+            proxy=None if is_loopback(self.url) else True,  # True means the environment's proxy
             compression=None,
             **options,
         )
@@ -47,14 +47,14 @@ class Caller:
     """Times are seconds since the microphone opened, and index both `said` and `heard`."""
 
     def __init__(self, socket: ClientConnection) -> None:
-        self.events: list[dict[str, Any]] = []  # all but the audio, each with its arrival under "at"
+        self.events: list[dict[str, Any]] = []  # all except audio; "at" is each one's arrival time
         self.said = silence(0)
         self.heard = silence(0)
         self._socket = socket
         self._origin = time.monotonic()
         self._sent = 0
-        self._yields = True  # speech is meant to stop a reply
-        self._queued_until = 0  # samples: where the speaker runs dry
+        self._interruptible = True  # whether the caller's speech should stop a reply
+        self._queued_until = 0  # the sample at which the speaker's queued audio ends
         self._item: tuple[str, int] | None = None  # the one being played, and its samples received
 
     @property
@@ -63,7 +63,7 @@ class Caller:
 
     def speak(self, clip: Samples) -> float:
         """Start saying it. Returns when its first sample enters the microphone."""
-        self.said = _lay(self.said, clip, self._sent + FRAME)
+        self.said = _write_at(self.said, clip, self._sent + FRAME)
         return (self._sent + FRAME) / RATE
 
     async def send(self, kind: str, **fields: Any) -> None:
@@ -75,8 +75,8 @@ class Caller:
         await self.send("response.create")
 
     async def until(self, condition: Callable[[], object], patience: float = 30) -> bool:
-        give_up = self.now + patience
-        while not condition() and self.now < give_up:
+        deadline = self.now + patience
+        while not condition() and self.now < deadline:
             await asyncio.sleep(0.02)
         return bool(condition())
 
@@ -95,7 +95,7 @@ class Caller:
     async def run_microphone(self) -> None:
         while True:
             await self.wait_till((self._sent + FRAME) / RATE)  # a frame leaves when its last sample is in
-            frame = _lay(silence(FRAME), self.said[self._sent : self._sent + FRAME], 0)
+            frame = _write_at(silence(FRAME), self.said[self._sent : self._sent + FRAME], 0)
             self._sent += FRAME
             await self.send("input_audio_buffer.append", audio=base64.b64encode(to_pcm16(frame)).decode())
 
@@ -105,27 +105,27 @@ class Caller:
             if event["type"] in ("response.output_audio.delta", "response.audio.delta"):
                 samples = from_pcm16(base64.b64decode(event["delta"]))
                 start = max(position, self._queued_until)
-                self.heard, self._queued_until = _lay(self.heard, samples, start), start + len(samples)
+                self.heard, self._queued_until = _write_at(self.heard, samples, start), start + len(samples)
                 before = self._item[1] if self._item and self._item[0] == event["item_id"] else 0
                 self._item = (event["item_id"], before + len(samples))
                 continue
             self.events.append({**event, "at": position / RATE})
             if event["type"] == "session.updated":
                 detection = event["session"].get("audio", {}).get("input", {}).get("turn_detection") or {}
-                self._yields = detection.get("interrupt_response", True)
-            elif event["type"] == "input_audio_buffer.speech_started" and self._item and self._yields:
+                self._interruptible = detection.get("interrupt_response", True)
+            elif event["type"] == "input_audio_buffer.speech_started" and self._item and self._interruptible:
                 await self._drop_unplayed(self._item, position)
         raise S2SError(f"The server hung up: {self.events[-1:] or 'it sent nothing'}")
 
     async def _drop_unplayed(self, item: tuple[str, int], position: int) -> None:
-        """As the protocol asks of a client when the user interrupts."""
+        """Stop playback and report how much was heard, as the Realtime protocol requires on barge-in."""
         if (unplayed := self._queued_until - position) > 0:
             self.heard[position:], self._queued_until = 0, position
             end = max(0, item[1] - unplayed) * 1000 // RATE
             await self.send("conversation.item.truncate", item_id=item[0], content_index=0, audio_end_ms=end)
 
 
-def _lay(track: Samples, clip: Samples, start: int) -> Samples:
+def _write_at(track: Samples, clip: Samples, start: int) -> Samples:
     if start + len(clip) > len(track):
         track = np.pad(track, (0, start + len(clip) - len(track) + 20 * RATE))
     track[start : start + len(clip)] = clip

@@ -1,4 +1,4 @@
-"""Labelled recordings: a folder a set, each with a `manifest.tsv` whose `file` column names its clips."""
+"""Reads labelled recordings. Each set is a folder with a `manifest.tsv`, whose `file` column lists clips."""
 
 import csv
 import re
@@ -27,7 +27,7 @@ class Clip:
 
     @property
     def voiced(self) -> tuple[float, float]:
-        """From the first to the last 10 ms within 35 dB of the loudest. Noise above that counts too."""
+        """When speech starts and ends: the first and last 10 ms within 35 dB of the peak, noise or not."""
         level = levels(self.samples)
         voiced = np.flatnonzero(level >= level.max() * 10 ** (-35 / 20))
         return voiced[0] * STEP / RATE, (voiced[-1] + 1) * STEP / RATE

@@ -30,7 +30,7 @@ class ChildServer:
 
 @contextmanager
 def child_server(config: Config, *flags: str, quiet: bool = False) -> Iterator[ChildServer]:
-    """`s2s serve` on a free loopback port, once it is ready. If `quiet`, it logs no line for each reply."""
+    """`s2s serve` on a free loopback port, once it is ready. `quiet` hides the log line of each reply."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     key = secrets.token_hex()
@@ -44,7 +44,7 @@ def child_server(config: Config, *flags: str, quiet: bool = False) -> Iterator[C
             stderr=subprocess.PIPE if quiet else None,
         )
         if child.stderr:
-            threading.Thread(target=_pass_on_log, args=[child.stderr], daemon=True).start()
+            threading.Thread(target=_forward_log, args=[child.stderr], daemon=True).start()
         try:
             _await_ready(child, f"http://127.0.0.1:{port}/ready")
             yield ChildServer(f"127.0.0.1:{port}", key, child.pid)
@@ -55,16 +55,16 @@ def child_server(config: Config, *flags: str, quiet: bool = False) -> Iterator[C
             child.kill()
 
 
-def _pass_on_log(lines: Iterable[bytes]) -> None:
+def _forward_log(lines: Iterable[bytes]) -> None:
     for line in lines:
         if b" outcome=" not in line:
             print(line.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
 
 def _await_ready(child: "subprocess.Popen[bytes]", url: str) -> None:
-    give_up = time.monotonic() + _READY_SECONDS
+    deadline = time.monotonic() + _READY_SECONDS
     with httpx.Client(trust_env=False) as client:
-        while child.poll() is None and time.monotonic() < give_up:
+        while child.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
                 if client.get(url).is_success:
                     return

@@ -20,7 +20,7 @@ from s2s_pipelines.bench.call_client import Target
 from s2s_pipelines.bench.load_caller import LoadCaller, Outcome, Plan, Question
 from s2s_pipelines.bench.load_script import history
 
-CALLERS_A_PROCESS = 25
+CALLERS_PER_PROCESS = 25
 TURN_SECONDS = 11.0  # a question, its reply and the pause. Starts are spread over one turn
 TAIL_SECONDS = 17.0  # for the last measured reply to play, and the next to be interrupted
 _SETTLE_SECONDS = 20.0
@@ -30,7 +30,7 @@ _SETTLE_SECONDS = 20.0
 def caller_processes(most_callers: int) -> Iterator[list[Connection]]:
     context, pipes, processes = multiprocessing.get_context("spawn"), [], []
     try:
-        for _ in range(math.ceil(most_callers / CALLERS_A_PROCESS)):
+        for _ in range(math.ceil(most_callers / CALLERS_PER_PROCESS)):
             ours, theirs = context.Pipe()
             processes.append(context.Process(target=_serve_plans, args=[theirs], daemon=True))
             processes[-1].start()
@@ -52,7 +52,7 @@ def run_load(
     seconds: float,
     with_history: bool,
 ) -> tuple[list[Outcome], dict[str, Any]]:
-    """Each caller's outcome, and the server's own figures, where it has s2s's metrics."""
+    """Returns each caller's outcome, and the server's own figures if it has s2s's /metrics route."""
     histories = [history(number) if with_history else [] for number in range(count)]
     before = _settled_metrics(target)
     start = time.monotonic() + 0.5
@@ -78,11 +78,11 @@ def run_load(
 
 
 def _settled_metrics(target: Target) -> Counter[str]:
-    """Wait for the server to finish with the last count's callers."""
-    give_up = time.monotonic() + _SETTLE_SECONDS
+    """Wait for the server to finish with the previous run's callers."""
+    deadline = time.monotonic() + _SETTLE_SECONDS
     while True:
         metrics = _metrics(target)
-        if not (metrics["s2s_open_calls"] or metrics["s2s_jobs"]) or time.monotonic() > give_up:
+        if not (metrics["s2s_open_calls"] or metrics["s2s_jobs"]) or time.monotonic() > deadline:
             return metrics
         time.sleep(0.2)
 

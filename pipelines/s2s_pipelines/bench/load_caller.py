@@ -25,7 +25,7 @@ from s2s_pipelines.bench.load_script import INSTRUCTIONS
 
 FRAME_SECONDS = FRAME / RATE
 PAUSE = 0.5  # seconds from a reply's end to the next question
-PATIENCE = 14.0  # seconds from a question's end to its reply's first sound, after which it has failed
+REPLY_TIMEOUT = 14.0  # seconds from a question's end to its reply's first sound, or the turn has failed
 INTERRUPT_AFTER = 1.0  # seconds of a reply
 UNSELECTED_EVERY = 4  # questions
 
@@ -43,7 +43,7 @@ class Question:
     name: str
     frames: list[str]  # as the events that carry them
     voiced: tuple[float, float]
-    selected: bool
+    selected: bool  # False for those from --unselected, which are reported separately
 
     @classmethod
     def of(cls, clip: Clip, selected: bool = True) -> Self:
@@ -71,7 +71,7 @@ class Turn:
     gaps: int = 0
     gap_ms: float = 0.0
     seconds: float = 0.0  # of audio
-    stages: dict[str, int] | None = None  # the server's own account of the delay
+    stages: dict[str, int] | None = None  # the server's own breakdown of the latency
     usage: dict[str, int] | None = None
 
 
@@ -81,7 +81,7 @@ class Outcome:
     barge_in_ms: float | None = None
     refused: bool = False
     errors: list[str] = field(default_factory=list)
-    late_ms: float = 0.0  # the most by which its own microphone fell behind
+    late_ms: float = 0.0  # how far the caller's own microphone fell behind, at worst
 
 
 @dataclass
@@ -91,31 +91,35 @@ class Playback:
     turn: Turn
     first_sound: float | None = None
     last_sound: float = 0.0
-    dry_at: float = 0.0
+    queued_until: float = 0.0
     dropped: bool = False
 
     @property
-    def sounding(self) -> bool:
+    def is_playing(self) -> bool:
         return self.first_sound is not None and not self.dropped
 
     def restart(self) -> None:
-        self.first_sound, self.dry_at, self.dropped = None, 0.0, False
+        self.first_sound, self.queued_until, self.dropped = None, 0.0, False
         self.turn.status, self.turn.seconds = None, 0.0
 
     def play(self, samples: Samples, now: float) -> None:
-        if self.dry_at and now > self.dry_at and not self.dropped:
+        if self.queued_until and now > self.queued_until and not self.dropped:
             self.turn.gaps += 1
-            self.turn.gap_ms += (now - self.dry_at) * 1000
-        start = max(now, self.dry_at)
+            self.turn.gap_ms += (now - self.queued_until) * 1000
+        start = max(now, self.queued_until)
         if len(audible := np.flatnonzero(np.abs(samples) > AUDIBLE)):
             self.first_sound = self.first_sound or start + int(audible[0]) / RATE
             self.last_sound = start + int(audible[-1] + 1) / RATE
-        self.dry_at = start + len(samples) / RATE
+        self.queued_until = start + len(samples) / RATE
         self.turn.seconds += len(samples) / RATE
 
     def drop_unplayed(self, now: float) -> None:
-        """As the protocol asks of a client when the user speaks."""
-        self.dry_at, self.last_sound, self.dropped = min(self.dry_at, now), min(self.last_sound, now), True
+        """Stop playback, as the Realtime protocol requires on barge-in."""
+        self.queued_until, self.last_sound, self.dropped = (
+            min(self.queued_until, now),
+            min(self.last_sound, now),
+            True,
+        )
 
 
 class LoadCaller:
@@ -153,12 +157,12 @@ class LoadCaller:
     async def _converse(self) -> None:
         interrupted = False
         for question in self._questions():
-            await asyncio.sleep(max(self._playing.dry_at - time.monotonic(), 0) + PAUSE)
+            await asyncio.sleep(max(self._playing.queued_until - time.monotonic(), 0) + PAUSE)
             measured = time.monotonic() < self._plan.measure_until
             reply = await self._ask(question, measured)
-            if reply.sounding and not measured and not interrupted:
+            if reply.is_playing and not measured and not interrupted:
                 interrupted, reply = True, await self._interrupt(reply)
-            await self._until(lambda: reply.turn.status or not reply.sounding)  # noqa: B023
+            await self._until(lambda: reply.turn.status or not reply.is_playing)  # noqa: B023
 
     def _questions(self) -> Iterator[Question]:
         selected = self._selected
@@ -170,16 +174,16 @@ class LoadCaller:
                 yield unselected[index // UNSELECTED_EVERY % len(unselected)]
 
     async def _ask(self, question: Question, measured: bool) -> Playback:
-        """Returns when the reply is sounding, or has failed to."""
+        """Returns once the reply starts to play, fails, or times out."""
         self._awaited = reply = Playback(Turn(question.name, question.selected))
         self._unsent, speech_end = iter(question.frames), self._frame_start + question.voiced[1]
         if measured:
             self._outcome.turns.append(reply.turn)
         await asyncio.sleep(speech_end - time.monotonic())
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE):
-                await self._until(lambda: reply.sounding or reply.turn.status == "failed")
-        if reply.first_sound and reply.sounding:
+            async with asyncio.timeout(REPLY_TIMEOUT):
+                await self._until(lambda: reply.is_playing or reply.turn.status == "failed")
+        if reply.first_sound and reply.is_playing:
             reply.turn.ms = (reply.first_sound - speech_end) * 1000
         return reply
 
@@ -190,7 +194,7 @@ class LoadCaller:
         try:
             return await self._ask(question, measured=False)
         finally:  # the benchmark may end first
-            if reply.turn.status and reply.last_sound > onset:  # a silent reply would flatter the figure
+            if reply.turn.status and reply.last_sound > onset:  # skip a reply that was already silent
                 self._outcome.barge_in_ms = (reply.last_sound - onset) * 1000
 
     async def _until(self, condition: Callable[[], object]) -> None:
@@ -213,7 +217,7 @@ class LoadCaller:
                 self._outcome.late_ms = max(self._outcome.late_ms, (time.monotonic() - due) * 1000)
                 self._frame_start = due
                 await socket.send(next(self._unsent, _SILENT_FRAME))
-        await asyncio.Future()  # `_receive` has yet to read why
+        await asyncio.Future()  # stay alive until `_receive` has read why the socket closed
 
     async def _receive(self, socket: ClientConnection) -> None:
         async for message in socket:
@@ -227,7 +231,7 @@ class LoadCaller:
                 self._playing.play(from_pcm16(base64.b64decode(event["delta"])), now)
             case "response.created":
                 # A reply may begin at a pause in the question. The rest cancels it, and another comes.
-                answers = not self._awaited.sounding
+                answers = not self._awaited.is_playing
                 self._playing = self._awaited if answers else Playback(Turn("", False))
                 self._playing.restart()
             case "response.done":

@@ -10,13 +10,13 @@ from s2s_pipelines.bench.load_caller import Outcome, Turn
 
 Figures = dict[str, Any]
 
-_PARTS = {"vad_ms": "VAD", "stt_ms": "STT", "llm_ms": "LLM", "tts_ms": "TTS"}
+_STAGES = {"vad_ms": "VAD", "stt_ms": "STT", "llm_ms": "LLM", "tts_ms": "TTS"}
 _COLUMNS = [  # two lines of heading, and the figures under it
     ("", "Callers", ["callers"]),
     ("Voice-to-voice", "p50/p95, ms", ["p50_ms", "p95_ms"]),
     ("Unselected", "p50/p95", ["unselected_p50_ms", "unselected_p95_ms"]),
     ("Ready", "p50/p95", ["ready_p50_ms", "ready_p95_ms"]),
-    ("Its parts, p50", "/".join(_PARTS.values()), list(_PARTS)),
+    ("Its parts, p50", "/".join(_STAGES.values()), list(_STAGES)),
     ("Barge-in", "p50/p95", ["barge_in_p50_ms", "barge_in_p95_ms"]),
     ("", "Turns", ["turns"]),
     ("With", "a gap", ["with_gap"]),
@@ -35,11 +35,11 @@ def summarise(outcomes: Sequence[Outcome]) -> Figures:
     barge_ins = [outcome.barge_in_ms for outcome in outcomes if outcome.barge_in_ms is not None]
     return {
         "callers": len(outcomes),
-        **_spread("", [turn.ms for turn in selected]),
-        **_spread("unselected_", [turn.ms for turn in turns if not turn.selected]),
-        **_spread("ready_", [each["total_ms"] - each["wait_ms"] for each in stages]),
-        **{part: _percentile([each[part] for each in stages], 50) for part in _PARTS},
-        **_spread("barge_in_", barge_ins),
+        **_percentiles("", [turn.ms for turn in selected]),
+        **_percentiles("unselected_", [turn.ms for turn in turns if not turn.selected]),
+        **_percentiles("ready_", [each["total_ms"] - each["wait_ms"] for each in stages]),
+        **{part: _percentile([each[part] for each in stages], 50) for part in _STAGES},
+        **_percentiles("barge_in_", barge_ins),
         "barge_ins": len(barge_ins),
         "turns": len(turns),
         "with_gap": sum(turn.gaps > 0 for turn in turns),
@@ -55,12 +55,12 @@ def _failed(turn: Turn) -> bool:
     return turn.ms is None or turn.status not in ("completed", None)
 
 
-def _spread(prefix: str, values: Sequence[float | None]) -> Figures:
+def _percentiles(prefix: str, values: Sequence[float | None]) -> Figures:
     return {f"{prefix}p{percent}_ms": _percentile(values, percent) for percent in (50, 95)}
 
 
 def _percentile(values: Iterable[float | None], percent: int) -> int | None:
-    """A reply that never came ranks last."""
+    """None, for a missing reply, counts as the slowest."""
     ranked = sorted(values, key=lambda value: math.inf if value is None else value)
     value = ranked[math.ceil(percent / 100 * len(ranked)) - 1] if ranked else None
     return None if value is None else round(value)
@@ -98,7 +98,7 @@ def plot(path: Path, loads: Sequence[Figures], title: str) -> None:
     ]:
         latency.plot(places, series(key), style, label=label)
     below = [0.0] * len(loads)
-    for key, label in _PARTS.items():
+    for key, label in _STAGES.items():
         parts.bar(places, series(key), bottom=below, label=label)
         below = [sum(pair) for pair in zip(below, series(key), strict=True)]
     faults = [f"{load['callers']}\n{load['with_gap'] + load['failed']} of {load['turns']}" for load in loads]

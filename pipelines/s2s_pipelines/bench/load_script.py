@@ -6,7 +6,7 @@ import itertools
 from s2s_pipelines.bench.tts_text import sentences
 
 TRANSCRIPT = "What is the weather like in Lisbon this morning?"
-# 30 tokens, of which the first sentence has 8. None comes twice, so each can tell a model the next.
+# 30 tokens, of which the first sentence has 8. No token repeats, so each one determines the next.
 REPLY = (
     "Today will be mild and mostly sunny. Tomorrow turns colder with some heavy rain in the afternoon! "
     "Shall I check your weekend forecast as well for you?"

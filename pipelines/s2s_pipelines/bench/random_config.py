@@ -36,7 +36,7 @@ class FixedLengthQwen3TTS(Qwen3TTS):
 
 
 def with_random_models(config: Config, folder: Path) -> Config:
-    """Writes the checkpoints that `folder` lacks. A stage with no model, or with a folder, stays."""
+    """Writes the checkpoints that `folder` lacks. A stage with no model or a local one is unchanged."""
     stages: dict[str, Stage] = {}
     missing: dict[Path, tuple[str, str]] = {}
     for name, (writer, sizes) in _WRITERS.items():

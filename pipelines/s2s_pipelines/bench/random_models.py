@@ -1,6 +1,6 @@
 """Whisper and Qwen3 checkpoints in the Hugging Face layout, with seeded random weights.
 
-They cost what the real models do, and can recite a script that is written into the weights. Every
+They are as slow as the real models, and can recite a script that is written into the weights. Every
 embedding is a vector of signs, so any two are nearly orthogonal, and every layer adds little to it.
 Adding a large multiple of another token's embedding then makes that token the prediction.
 """
@@ -68,7 +68,7 @@ def write_llm(folder: Path | str, size: str = "tiny", reply: str | None = REPLY,
     shapes: Shapes = {"embed_tokens.weight": (_LLM_VOCABULARY, width), "norm.weight": (width,)}
     for index in range(layers):
         shapes |= {f"layers.{index}.{name}.weight": shape for name, shape in layer.items()}
-    weights = _draw(shapes, size, seed, scripted=reply is not None)
+    weights = _random_weights(shapes, size, seed, scripted=reply is not None)
 
     if reply is not None:
         # A prompt ends in a line break. One unit of the first MLP detects each token, and adds the next.
@@ -139,7 +139,7 @@ def write_whisper(
         "decoder.embed_positions.weight": (448, width),
         "decoder.embed_tokens.weight": (tokenizer.get_vocab_size(), width),
     }
-    weights = _draw(shapes, size, seed, scripted=transcript is not None)
+    weights = _random_weights(shapes, size, seed, scripted=transcript is not None)
 
     if transcript is not None:
         # The decoder's positions are learned, so each can hold the token that follows it.
@@ -170,8 +170,8 @@ def write_whisper(
     return _save(Path(folder), weights, tokenizer, config, {"eos_token": "<|endoftext|>"})
 
 
-def _draw(shapes: Shapes, size: str, seed: int, scripted: bool) -> dict[str, torch.Tensor]:
-    """True sizes are drawn on the GPU where there is one, so their values depend on the machine."""
+def _random_weights(shapes: Shapes, size: str, seed: int, scripted: bool) -> dict[str, torch.Tensor]:
+    """Full-size weights are generated on the GPU if there is one, so their values depend on the machine."""
     device = "cuda" if size != "tiny" and torch.cuda.is_available() else "cpu"
     generator, weights = torch.Generator(device).manual_seed(seed), {}
     for name, shape in shapes.items():

@@ -49,7 +49,7 @@ CONTROLS = [
 def write_checkpoint(
     folder: Path | str, size: Size = "tiny", kind: Kind = "custom_voice", seed: int = 0
 ) -> Path:
-    """True sizes are drawn on the GPU where there is one, so their values depend on the machine."""
+    """Full-size weights are generated on the GPU if there is one, so their values depend on the machine."""
     folder, tiny = Path(folder), size.startswith("tiny")
     (folder / CODEC_FOLDER).mkdir(parents=True, exist_ok=True)
     for name, content in _json_files(size, kind).items():

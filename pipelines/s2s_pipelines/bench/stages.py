@@ -7,7 +7,7 @@ import numpy as np
 
 from s2s import Audio, Handler, Job, Prompt, Text, Transcript, Usage
 
-FIRST_SOUND_MS = 650  # what the defaults need, as the first sentence has eleven tokens and no comma
+FIRST_SOUND_MS = 650  # the stages' total latency by default; the first sentence has 11 tokens and no comma
 REPLY = (
     "The weather today is mild with plenty of bright winter sunshine. "
     "Tomorrow will be colder and you should expect some rain in the afternoon. "

@@ -10,7 +10,18 @@ _DETERMINERS = ("the", "our", "my", "that", "your", "their", "one", "his", "her"
 _ADJECTIVES = ("new", "old", "shy", "tall", "young", "quiet", "tired", "clever", "patient", "cheerful")
 _PEOPLE = ("cook", "aunt", "pilot", "nurse", "baker", "guide", "friend", "doctor", "teacher", "gardener")
 _VERBS = ("met", "saw", "paid", "found", "called", "helped", "thanked", "visited", "followed", "surprised")
-_ALONE = ("won", "left", "sang", "slept", "waved", "smiled", "waited", "laughed", "arrived", "hesitated")
+_INTRANSITIVE_VERBS = (
+    "won",
+    "left",
+    "sang",
+    "slept",
+    "waved",
+    "smiled",
+    "waited",
+    "laughed",
+    "arrived",
+    "hesitated",
+)
 _PLACES = ("at home", "in town", "by the river", "on the bridge", "near the station", "outside the library")
 _TIMES = ("today", "at noon", "last week", "after dinner", "before the storm", "early on Monday morning")
 _REASONS = (
@@ -31,7 +42,7 @@ def sentences(seed: int) -> Iterator[str]:
         length = rng.gauss(MEAN_CHARS, SPREAD_CHARS)
         if abs(length - MEAN_CHARS) > 2.7 * SPREAD_CHARS:
             continue
-        drafts = (_sentence(rng) for _ in range(2000))  # bounded: the shortest can run out
+        drafts = (_sentence(rng) for _ in range(2000))  # limited, because short sentences can run out
         if text := next((t for t in drafts if abs(len(t) - length) <= 1.5 and t not in used), None):
             used.add(text)
             yield text
@@ -40,13 +51,15 @@ def sentences(seed: int) -> Iterator[str]:
 def _sentence(rng: random.Random) -> str:
     fullness = rng.random()
 
-    def perhaps(options: tuple[str, ...], form: str = "{}") -> str:
+    def maybe(options: tuple[str, ...], form: str = "{}") -> str:
         return form.format(rng.choice(options)) if rng.random() < fullness else ""
 
     def person() -> str:
-        return f"{rng.choice(_DETERMINERS)} {perhaps(_ADJECTIVES, '{} ')}{rng.choice(_PEOPLE)}"
+        return f"{rng.choice(_DETERMINERS)} {maybe(_ADJECTIVES, '{} ')}{rng.choice(_PEOPLE)}"
 
-    deed = f"{rng.choice(_VERBS)} {person()}" if rng.random() < fullness else rng.choice(_ALONE)
-    setting = perhaps(_PLACES, " {}") + perhaps(_TIMES, " {}") + perhaps(_REASONS)
-    text = f"{perhaps(_OPENERS)}{person()} {deed}{setting}."
+    action = (
+        f"{rng.choice(_VERBS)} {person()}" if rng.random() < fullness else rng.choice(_INTRANSITIVE_VERBS)
+    )
+    setting = maybe(_PLACES, " {}") + maybe(_TIMES, " {}") + maybe(_REASONS)
+    text = f"{maybe(_OPENERS)}{person()} {action}{setting}."
     return text[0].upper() + text[1:]

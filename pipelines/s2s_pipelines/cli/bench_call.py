@@ -33,10 +33,10 @@ class Stages(StrEnum):
     real = "real"
 
 
-_STAND_INS = {Stages.fixed: ("stt", "llm", "tts"), Stages.mixed: ("llm", "tts"), Stages.real: ()}
+_FIXED_STAGES = {Stages.fixed: ("stt", "llm", "tts"), Stages.mixed: ("llm", "tts"), Stages.real: ()}
 _TIMED = ["delay", "barge-in"]
-_HEARD = [*_TIMED, "mid-pauses", "end-prompts", "over-reply", "noise", "short-words", "words"]
-_TRIALS = {Stages.fixed: _TIMED, Stages.mixed: _HEARD, Stages.real: [*_HEARD, "history"]}
+_WITH_REAL_STT = [*_TIMED, "mid-pauses", "end-prompts", "over-reply", "noise", "short-words", "words"]
+_TRIALS = {Stages.fixed: _TIMED, Stages.mixed: _WITH_REAL_STT, Stages.real: [*_WITH_REAL_STT, "history"]}
 _TRIALS_PANEL, _LOAD_PANEL = "One caller's trials", "Many callers"
 _Load = functools.partial(typer.Option, rich_help_panel=_LOAD_PANEL)
 _Trial = functools.partial(typer.Option, rich_help_panel=_TRIALS_PANEL)
@@ -49,8 +49,8 @@ def call(
         Path | None, _Trial(help="The folder of labelled recordings; see docs/performance.md.")
     ] = None,
     only: Annotated[list[str] | None, _Trial(metavar="TRIAL", help="Run just this; repeatable.")] = None,
-    turns: Annotated[int, _Trial(min=1, max=1000, help="Of the call that measures delay.")] = 24,
-    clips: Annotated[int | None, _Trial(min=1, help="Use only this many of each set.")] = None,
+    turns: Annotated[int, _Trial(min=1, max=1000, help="How many turns the delay trial has.")] = 24,
+    clips: Annotated[int | None, _Trial(min=1, help="Use only this many clips of each set.")] = None,
     callers: Annotated[
         str | None, _Load(help="How many call at once, as in 1,8,32:120 (32 for 120 s).")
     ] = None,
@@ -59,16 +59,16 @@ def call(
         Path | None, _Load(help="What they ask: a WAV file, or a folder of them.", show_default="by Piper")
     ] = None,
     unselected: Annotated[
-        Path | None, _Load(help="Take every fourth question from here, and report those apart.")
+        Path | None, _Load(help="Take every fourth question from here, and report it separately.")
     ] = None,
     history: Annotated[
         bool, _Load(help="Begin each call with a long history, which a CPU is slow to read.")
     ] = True,
     admission: Annotated[
-        bool, _Load("--admission", help="Keep the default server.max_calls, which is otherwise lifted.")
+        bool, _Load("--admission", help="Keep the default limit on calls (server.max_calls).")
     ] = False,
     random: Annotated[
-        bool, typer.Option("--random", help="Give the config's STT, LLM and TTS random weights of true size.")
+        bool, typer.Option("--random", help="Give the config's STT, LLM and TTS full-size random weights.")
     ] = False,
     weights: Annotated[
         Path | None, typer.Option(help="Keep the random weights in this folder, for the next run.")
@@ -91,7 +91,7 @@ def call(
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="Save a plot here: .png, .svg or .pdf.")] = None,
 ) -> None:
-    """Measure a conversation's timing, for one caller or many, by calling a server in real time."""
+    """Measure a conversation's latency, for one caller or many, by calling a server in real time."""
     from s2s_pipelines.bench.call_client import Target
     from s2s_pipelines.bench.child_server import child_server
     from s2s_pipelines.bench.random_config import with_random_models
@@ -106,13 +106,13 @@ def call(
         _check_trials(names, stages, audio, plot)
     _check_outputs(json_file, plot)
     loads = bench_load.parse_loads(callers, seconds) if callers is not None else []
-    config = _with_stand_ins(config, stages, for_load=audio is None)
+    config = _with_fixed_stages(config, stages, for_load=audio is None)
     extras.require(*([] if url else needed_extras(config)), *["torch"] * random, *["plot"] * bool(plot))
-    asked = bench_load.read_questions(config, questions, unselected) if loads else []
+    question_clips = bench_load.read_questions(config, questions, unselected) if loads else []
     title = url or _describe(config) + (", with random weights" if random else "")
     if not admission and config.server.max_calls is None:
-        lifted = config.server.model_copy(update={"max_calls": bench_load.MAX_CALLERS})
-        config = config.model_copy(update={"server": lifted})
+        unlimited = config.server.model_copy(update={"max_calls": bench_load.MAX_CALLERS})
+        config = config.model_copy(update={"server": unlimited})
 
     with ExitStack() as stack:
         if random:
@@ -128,7 +128,7 @@ def call(
             server = stack.enter_context(child_server(config, quiet=bool(loads)))
             target = Target(f"ws://{server.address}/v1/realtime?events=s2s", server.key)
         if audio is None:
-            return bench_load.measure(target, loads, asked, history, title, json_file, plot)
+            return bench_load.measure(target, loads, question_clips, history, title, json_file, plot)
         from s2s_pipelines.bench.call import Trials
 
         transcribe = _transcriber(config) if "history" in names else None
@@ -137,17 +137,17 @@ def call(
     return _report(trials, results, stages, json_file, plot)
 
 
-def _with_stand_ins(config: Config, stages: Stages, for_load: bool) -> Config:
+def _with_fixed_stages(config: Config, stages: Stages, for_load: bool) -> Config:
     from s2s_pipelines.bench.load_script import REPLY_SECONDS
     from s2s_pipelines.bench.stages import REPLY
 
-    fixed = [f"{name}.type=s2s_pipelines.bench.stages:Fixed{name.upper()}" for name in _STAND_INS[stages]]
-    if stages == Stages.mixed:  # so that the delay is the STT's or the wait's, and nothing hides a short wait
+    fixed = [f"{name}.type=s2s_pipelines.bench.stages:Fixed{name.upper()}" for name in _FIXED_STAGES[stages]]
+    if stages == Stages.mixed:  # a slow LLM or TTS would hide how long the turn detector waits
         fixed += ["llm.delay_ms=0", "llm.token_ms=0", "tts.delay_ms=0"]
     if fixed and for_load:
         fixed += [f"tts.chars_per_second={len(REPLY) / REPLY_SECONDS}"]
-    stand_ins = load_config("cpu", fixed)
-    return config.model_copy(update={name: getattr(stand_ins, name) for name in _STAND_INS[stages]})
+    fixed_config = load_config("cpu", fixed)
+    return config.model_copy(update={name: getattr(fixed_config, name) for name in _FIXED_STAGES[stages]})
 
 
 def _describe(config: Config) -> str:

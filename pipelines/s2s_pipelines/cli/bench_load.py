@@ -23,8 +23,8 @@ from s2s_pipelines.loading.handlers import load_stage
 log = logging.getLogger(__name__)
 
 MAX_CALLERS = 1000
-_COLLAPSED_MS = 5000
-_LATE_MS = 40  # what a server's lead of 60 ms leaves after one frame
+_OVERLOADED_MS = 5000
+_LATE_MS = 40  # the server sends 60 ms ahead, less one 20 ms frame
 
 
 def parse_loads(callers: str, seconds: float) -> list[tuple[int, float]]:
@@ -63,14 +63,14 @@ def measure(
 ) -> None:
     """Prints and saves each count's figures as they come, so that a run that is cut short keeps them."""
     results: list[load_report.Figures] = []
-    collapsed_at = MAX_CALLERS
+    overloaded_at = MAX_CALLERS
     log.info("This takes about %d s", sum(seconds + TAIL_SECONDS + 1 for _, seconds in loads))
     with caller_processes(max(count for count, _ in loads)) as pipes:
         print(f"{title}\n{load_report.heading()}", flush=True)
         for count, seconds in loads:
-            if count > collapsed_at:
+            if count > overloaded_at:
                 log.warning(
-                    "Skipping %d callers, as the server could not keep up with %d.", count, collapsed_at
+                    "Skipping %d callers, as the server could not keep up with %d.", count, overloaded_at
                 )
                 continue
             outcomes, server = run_load(pipes, target, questions, count, seconds, with_history)
@@ -83,8 +83,8 @@ def measure(
             results.append({**figures, "calls": list(map(asdict, outcomes))})
             if json_file:
                 json_file.write_text(json.dumps({"title": title, "loads": results}, indent=1) + "\n")
-            if figures["p50_ms"] is None or figures["p50_ms"] > _COLLAPSED_MS:
-                collapsed_at = count
+            if figures["p50_ms"] is None or figures["p50_ms"] > _OVERLOADED_MS:
+                overloaded_at = count
     if plot:
         load_report.plot(plot, results, title)
     if not any(result["turns"] for result in results):
