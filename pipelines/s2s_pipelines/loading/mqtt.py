@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import ssl
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from s2s.call.call import Call
 from s2s.call.tools import ServerTool
 from s2s.transports.mqtt.bridge import MAX_COMMAND_BYTES, Bridge
 from s2s.transports.mqtt.connection import Broker, Connection
+from s2s_handlers._shared.files import data_folder
 from s2s_pipelines.config import ConfigError
 from s2s_pipelines.config.mqtt import Mqtt, TopicTool
 
@@ -35,8 +35,7 @@ def make_bridge(config: Mqtt, start_written_call: Callable[[], Call]) -> Bridge:
 
 def _mute_file(broker: Broker, prefix: str) -> Path:
     """One for each assistant, as several may share a machine."""
-    folder = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "s2s" / "muted"
-    return folder / hashlib.sha256(f"{broker}/{prefix}".encode()).hexdigest()[:16]
+    return data_folder() / "muted" / hashlib.sha256(f"{broker}/{prefix}".encode()).hexdigest()[:16]
 
 
 def topic_tool(name: str, tool: TopicTool, connection: Connection, timeout: float) -> ServerTool:

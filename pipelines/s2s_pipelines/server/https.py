@@ -2,10 +2,8 @@
 
 import ipaddress
 import logging
-import os
 import socket
 import ssl
-import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from s2s import S2SError
+from s2s_handlers._shared.files import data_folder, write_atomically
 from s2s_pipelines.config.server import ServerConfig
 
 log = logging.getLogger(__name__)
@@ -53,14 +52,14 @@ def lan_addresses() -> list[str]:
 
 def self_signed(now: datetime) -> Path:
     """Kept while it fits this machine, since a browser asks again about each new one."""
-    path = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share").expanduser() / "s2s" / "https.pem"
+    path = data_folder() / "https.pem"
     machine = socket.gethostname().partition(".")[0].lower()
     hosts = {"localhost", *((machine, f"{machine}.local") if machine.isascii() else ())}
     names: set[x509.GeneralName] = {x509.DNSName(host) for host in hosts}
     names |= {x509.IPAddress(ipaddress.ip_address(ip)) for ip in ("127.0.0.1", "::1", *lan_addresses())}
     try:
         if not _fits(path, names, now):
-            _write(path, _make(names, now))
+            write_atomically(path, _make(names, now), private=True)
         fingerprint = x509.load_pem_x509_certificate(path.read_bytes()).fingerprint(hashes.SHA256())
     except OSError as error:
         raise S2SError(f"Cannot keep a certificate in {path}: {error.strerror}. Set XDG_DATA_HOME.") from None
@@ -91,11 +90,3 @@ def _make(names: set[x509.GeneralName], now: datetime) -> bytes:
     )
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
     return certificate.public_bytes(pem) + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-
-
-def _write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and for its owner's eyes only."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(path)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import uuid
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from s2s_handlers._engine.models.qwen3_tts.network.config import (
     FRAME_CODES,
 )
 from s2s_handlers._engine.models.qwen3_tts.network.prompt import Voice
+from s2s_handlers._shared.files import data_folder, write_atomically
 
 FORMAT, VERSION, SUFFIX = "s2s-qwen3-voice", 1, ".safetensors"
 _NAME = re.compile(r"\w[\w-]{0,47}")
@@ -25,8 +25,7 @@ class VoiceLibrary:
     """A folder of voices. Names are kept in lower case, since some file systems ignore case."""
 
     def __init__(self, folder: Path | str | None = None) -> None:
-        data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
-        self.folder = Path(folder or data / "s2s" / "voices").expanduser()
+        self.folder = Path(folder).expanduser() if folder else data_folder() / "voices"
 
     def __contains__(self, name: str) -> bool:
         return bool(_NAME.fullmatch(name)) and os.path.isfile(self.path(name))  # noqa: PTH113 (never raises)
@@ -54,17 +53,8 @@ class VoiceLibrary:
         if voice.frames is not None:
             tensors["frames"] = np.ascontiguousarray(voice.frames, np.int16)
         data = save(tensors, {"format": FORMAT, "version": str(VERSION), "transcript": voice.transcript})
-        draft = path.with_name(f".{uuid.uuid4().hex}.draft")
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                with draft.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            write_atomically(path, data)
         except OSError as error:
             raise S2SError(f"Cannot write {path}: {error.strerror}.") from error
         return path
