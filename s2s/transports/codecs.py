@@ -1,6 +1,5 @@
-"""Mono samples to WAV or to a compressed format, a piece at a time. Only compression needs PyAV."""
+"""Encodes mono samples in a compressed format with PyAV, a piece at a time."""
 
-import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,15 +8,6 @@ import numpy as np
 
 from s2s.audio import silence
 from s2s.messages import Samples
-
-UNKNOWN_SIZE = 0xFFFFFFFF  # also the largest that a WAV header holds
-WAV_HEADER = struct.Struct("<4sI8sIHHIIHH4sI")
-
-
-def wav_header(rate: int, size: int = UNKNOWN_SIZE) -> bytes:
-    """What goes before `size` bytes of 16-bit samples."""
-    riff_size = min(size + WAV_HEADER.size - 8, UNKNOWN_SIZE)
-    return WAV_HEADER.pack(b"RIFF", riff_size, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", size)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """Transcriptions from an OpenAI-compatible server."""
 
-import io
 import json
-import wave
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 
 from s2s import Audio, Job, Transcript
 from s2s.audio import to_pcm16
+from s2s.audio.wav import wav_header
 from s2s_handlers._shared.openai import OPENAI, ApiClient, BaseUrl, RemoteHandler, Seconds, explanation
 
 PATH = "audio/transcriptions"
@@ -50,8 +49,6 @@ class OpenAISTT(RemoteHandler[Audio, Transcript]):
 
 
 def _wav(audio: Audio) -> bytes:
-    with wave.open(file := io.BytesIO(), "wb") as wav:
-        wav.setparams((1, 2, audio.rate, 0, "NONE", ""))
-        too_short = max(0, audio.rate // 10 - len(audio.samples))  # OpenAI refuses less than 0.1 s
-        wav.writeframes(to_pcm16(np.pad(audio.samples, (0, too_short))))
-    return file.getvalue()
+    too_short = max(0, audio.rate // 10 - len(audio.samples))  # OpenAI refuses less than 0.1 s
+    data = to_pcm16(np.pad(audio.samples, (0, too_short)))
+    return wav_header(audio.rate, len(data)) + data

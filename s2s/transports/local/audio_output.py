@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from s2s.audio import Resampler, to_pcm16
+from s2s.audio.wav import UNKNOWN_SIZE, wav_header
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
-from s2s.transports.codecs import UNKNOWN_SIZE, Compression, Compressor, wav_header
+from s2s.transports.codecs import Compression, Compressor
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from s2s.audio import Resampler, to_pcm16
 from s2s.audio.tempo import Stretcher
+from s2s.audio.wav import WAV_HEADER, wav_header
 from s2s.messages import Audio, Samples
-from s2s.transports.codecs import WAV_HEADER, Compression, Compressor, wav_header
+from s2s.transports.codecs import Compression, Compressor
 
 RATE = 24_000
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
