@@ -241,3 +241,12 @@ def test_a_fallback_is_a_stage_of_its_own(load, tmp_path):
     assert needed_extras(swapped := load(text, "llm.fallback.type=transformers")) == ["torch"]
     assert swapped.llm.fallback.options == {}
     assert load(text, "llm.fallback=null").llm.fallback is None
+
+
+def test_a_config_never_runs_a_file_from_the_current_folder(load, tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "downloads").mkdir()
+    (elsewhere / "mine.py").write_text("from s2s_handlers.turn.text import *")
+    monkeypatch.chdir(elsewhere)
+    with pytest.raises(ConfigError, match=f"cannot import {tmp_path}/mine.py"):
+        load("turn: mine.py:TextTurn")
+    assert load("", "turn.type=mine.py:TextTurn").turn.handler.__name__ == "TextTurn"

@@ -28,9 +28,6 @@ def is_path_key(key: Key, text: str) -> bool:
 
 
 def locate(text: str, folder: Path) -> str:
-    file = _CODE_FILE.fullmatch(text)
-    if file and not os.path.exists(folder / file[1]) and os.path.exists(file[1]):  # noqa: PTH110
-        return text
     return str((folder / os.path.expanduser(text)).absolute())  # noqa: PTH111 - Path's raises
 
 
