@@ -26,6 +26,11 @@ class Captions:
         self._utterance: Utterance | None = None
         self._due: float | None = None  # on the recording's clock
 
+    @property
+    def next_at(self) -> float:
+        """When, on the recording's clock, `follow` next has something to do."""
+        return math.inf if self._utterance else self._due or 0.0
+
     def follow(self, recording: Recording, start: float, threshold: float, settings: Settings) -> None:
         """Call it for each frame of speech, in the turn that began at `start`."""
         now = recording.now

@@ -3,6 +3,7 @@
 Every method runs on the call's thread. Other threads send commands, or post tasks to that thread.
 """
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from s2s.text.wake import addressed
 
 # Seconds of frames that change nothing, for which the call's thread may stay asleep.
 _SILENCE_BATCH = 0.5
+_SPEECH_BATCH = 0.25
 
 
 class Conductor:
@@ -127,6 +129,11 @@ class Conductor:
             return Batching()
         if not (turn or state.onset or state.cut or state.awake_until is not None):
             return Batching(0.0, rules.threshold, _SILENCE_BATCH)
+        if turn and turn.announced and turn.request is None and state.reply == "none":
+            # More speech only makes the turn longer, until it reaches its limit or a caption is due.
+            caption_at = self._transcriber.captions.next_at if rules.captions else math.inf
+            seconds = min(turn.start + rules.max_turn, caption_at) - self._now
+            return Batching(rules.threshold, math.inf, min(seconds, _SPEECH_BATCH))
         return Batching()
 
     def _hear(self, speech: Speech, arrived_at: float) -> None:
