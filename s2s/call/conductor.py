@@ -166,7 +166,7 @@ class Conductor:
             self._carry_out(decision)
         self._report_activity()
 
-    def _carry_out(self, decision: turns.Command) -> None:
+    def _carry_out(self, decision: turns.Decision) -> None:
         replies, transcriber = self.replies, self._transcriber
         match decision:
             case turns.Announce(start):

@@ -1,20 +1,27 @@
-"""Who speaks when. `step` is pure: no threads, timers or clock reads, so a test is a list of events.
-
-`now` counts seconds of input audio, so network jitter cannot end a turn.
-"""
+"""The rules of turn-taking."""
 
 from copy import copy
-from dataclasses import dataclass
-from typing import Literal
 
 from s2s.call.rules import Rules
+from s2s.call.turns.half_duplex import wait_out_echo
+from s2s.call.turns.messages import (
+    Announce,
+    Commit,
+    Decision,
+    Drop,
+    Event,
+    Frame,
+    Hold,
+    Judged,
+    Say,
+    Show,
+    Transcribe,
+    Transcribed,
+)
+from s2s.call.turns.state import Cut, State, Turn
 from s2s.events import DropReason
 
 _HYSTERESIS = 0.15  # speech that has begun goes on while it stays this near the threshold
-_RING = 0.3  # seconds for which a room still sounds after the speaker stops
-_LONGEST_ECHO = 1.0  # seconds by which a reply may come back late, as from a Bluetooth speaker
-_SHORTEST_ECHO = 0.1  # a voice heard sooner may be from before the reply, and measures nothing
-_ECHO_MARGIN = 0.2
 _COUGH = 0.5  # seconds: more voice than this, added to a turn, is not passed over as a noise
 _LAST_CHANCE = 0.7  # seconds of silence after which a turn with nothing to answer is given up
 _OVERHEARD = 3.0  # seconds: longer talk among others is dropped at once, not transcribed again and again
@@ -23,160 +30,11 @@ _SYLLABLE = 0.2  # seconds: a shorter sound without words is a click
 LOOK_BACK = 6.0  # seconds by which a turn may reach back, for sounds that had no words on their own
 
 
-@dataclass
-class Turn:
-    start: float
-    last_voice: float
-    voiced: float  # seconds of speech in it
-    reach: float = 0.0  # seconds before `start` with sounds that had no words on their own
-    alone: bool = False  # its present pause is transcribed without those
-    longest_pause: float = 0.0
-    announced: bool = False
-    request: int | None = None  # the transcription of its present pause; None while the user speaks
-    end: float = 0.0  # of the audio in that request
-    answered: bool = False  # that request's transcript is in
-    text: str = ""  # the latest words, which may be from an earlier pause
-    voiced_in_text: float = 0.0  # how much of `voiced` those words stand for
-    finished: float | None = None
-    closed_by: Literal["command", "cap"] | None = None
-    ignored: bool = False  # it began while asleep, and has had no wake phrase
-    began_asleep: bool = False  # so its first words may be someone else's
-    void: DropReason | None = None  # why the transcript of its present pause cannot be answered
-
-    @property
-    def heard_from(self) -> float:
-        return self.start if self.alone else self.start - self.reach
-
-
-@dataclass(frozen=True)
-class Say:
-    """As an event, words to speak when the floor is free. As a command, like `Hold`."""
-
-    text: str
-    apology: bool = False
-
-
-@dataclass(frozen=True)
-class Cut:
-    """The length limit ended a turn. Its speaker may be going on, so the answer waits."""
-
-    until: float
-    lost: DropReason | None  # why its words were not kept, if they were not
-
-
-@dataclass
-class State:
-    turn: Turn | None = None
-    reply: Literal["none", "held", "playing", "paused"] = "none"
-    ready: bool = False  # the held reply could sound now
-    owed: bool = False  # history ends with a turn or a result that is still to be answered
-    onset: float = 0.0  # seconds of unbroken speech up to now
-    floor: float = 0.0  # audio before this belongs to no new turn
-    unread: tuple[float, float] | None = None  # from and to when the latest sounds without words lasted
-    requests: int = 0
-    waiting: tuple[Say, ...] = ()
-    awake_until: float | None = None  # None while asleep, and without wake phrases
-    turns_left: int = 0  # before the wake phrase is needed again
-    cut: Cut | None = None
-    assent: Turn | None = None  # a "yes" during a question, kept until the question is over
-    sounding_since: float | None = None  # in half duplex, when a reply began whose echo has yet to be heard
-    echo_delay: float = 0.0
-
-
-# Events
-
-
-@dataclass(frozen=True)
-class Frame:
-    probability: float
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Transcribed:
-    request: int
-    text: str
-    aside: DropReason | None = None  # why these words are no reason to stop a reply, if they are not
-    failed: bool = False
-    addressed: bool = False  # it had a wake phrase, which `text` is without
-    unreadable: bool = False  # `text` is not all that was said
-    assent: bool = False  # the aside may answer a question that is being asked
-
-
-@dataclass(frozen=True)
-class Judged:
-    request: int
-    finished: float
-
-
-Signal = Literal[
-    "push",
-    "commit",
-    "clear",
-    "hush",  # forget what waits to be said
-    "reply_ready",
-    "reply_begun",  # on a client's command, after any held reply was discarded
-    "reply_sounding",
-    "question_asked",  # the reply that got an assent has played to its end, and did ask
-    "reply_over",  # for any reason but our own Interrupt
-    "reply_owed",  # tools have results to tell of
-    "context_changed",  # a held reply no longer fits the history or the settings
-]
-Event = Frame | Transcribed | Judged | Say | Signal
-
-
-# Commands
-
-
-@dataclass(frozen=True)
-class Announce:
-    start: float
-
-
-@dataclass(frozen=True)
-class Transcribe:
-    request: int
-    start: float
-    end: float
-
-
-@dataclass(frozen=True)
-class Show:
-    text: str
-
-
-@dataclass(frozen=True)
-class Hold:
-    """Start a reply that makes no sound, event or history until it is released."""
-
-    text: str | None  # the turn that it answers, unless history has it already
-
-
-@dataclass(frozen=True)
-class Commit:
-    text: str
-    start: float
-    end: float
-    capped: bool
-
-
-@dataclass(frozen=True)
-class Drop:
-    reason: DropReason
-    text: str
-    start: float
-    end: float
-
-
-Action = Literal["forget_transcription", "discard", "release", "pause", "resume", "interrupt"]
-Command = Announce | Transcribe | Show | Hold | Say | Commit | Drop | Action
-
-
-def step(state: State, event: Event, now: float, rules: Rules) -> tuple[State, list[Command]]:
+def step(state: State, event: Event, now: float, rules: Rules) -> tuple[State, list[Decision]]:
     machine = _Step(state, now, rules)
     machine.take(event)
     machine.decide()
-    return machine.state, machine.commands
+    return machine.state, machine.decisions
 
 
 def stalled(state: State, now: float, rules: Rules) -> bool:
@@ -195,11 +53,7 @@ class _Step:
         self.state.turn = copy(state.turn)
         self.now = now
         self.rules = rules
-        self.commands: list[Command] = []
-
-    @property
-    def replying(self) -> bool:
-        return self.state.reply in ("playing", "paused")
+        self.decisions: list[Decision] = []
 
     def take(self, event: Event) -> None:
         state, turn = self.state, self.state.turn
@@ -232,10 +86,10 @@ class _Step:
                 state.reply, state.owed, state.cut = "playing", False, None
             case "reply_sounding" if self.rules.half_duplex:
                 state.sounding_since = self.now
-            case "question_asked" if self.replying:
+            case "question_asked" if state.replying:
                 state.reply = "none"
                 self.answer_assent()
-            case "reply_over" if self.replying:
+            case "reply_over" if state.replying:
                 state.reply = "none"
                 self.drop_assent()
             case "reply_owed":
@@ -253,7 +107,7 @@ class _Step:
                 state.turn = Turn(self.now - frame.seconds, self.now, 0.0)
             return
         if rules.half_duplex and turn is None:
-            self.wait_out_echo(frame)
+            wait_out_echo(state, frame.probability >= rules.threshold, self.now)
         threshold = max(rules.threshold - _HYSTERESIS, 0.01) if state.onset else rules.threshold
         if frame.probability < threshold or self.now < state.floor:
             state.onset = 0.0
@@ -271,25 +125,6 @@ class _Step:
             turn.last_voice = self.now
             turn.voiced += frame.seconds
 
-    def wait_out_echo(self, frame: Frame) -> None:
-        """The end of a reply comes back as late as its start did. Waiting longer would lose quick answers."""
-        state = self.state
-        if state.sounding_since is not None:
-            delay, ring = self.now - state.sounding_since, self.ring
-            if delay > _LONGEST_ECHO or not (self.replying or self.now < state.floor):
-                state.sounding_since, state.echo_delay = None, 0.0
-            elif frame.probability >= self.rules.threshold:
-                state.sounding_since = None
-                if delay > _SHORTEST_ECHO:
-                    state.echo_delay = delay
-                    state.floor += self.ring - ring  # a short reply is over before its echo begins
-        if self.replying:
-            state.floor = self.now + self.ring
-
-    @property
-    def ring(self) -> float:
-        return max(_RING, self.state.echo_delay + _ECHO_MARGIN)
-
     def reach_back(self, turn: Turn) -> None:
         """An STT may make nothing of a hesitant opening by itself, and read it well with what follows."""
         state, rules = self.state, self.rules
@@ -304,7 +139,7 @@ class _Step:
 
     def reopen(self, turn: Turn) -> None:
         if turn.request is not None:
-            self.commands.append("forget_transcription")
+            self.decisions.append("forget_transcription")
             turn.request, turn.answered, turn.finished, turn.void = None, False, None, None
             turn.alone = False
             self.discard()
@@ -320,7 +155,7 @@ class _Step:
             text = "" if unreadable else turn.text
         elif text:
             turn.voiced_in_text = turn.voiced
-        over_reply = self.replying and rules.detect and not turn.announced
+        over_reply = state.replying and rules.detect and not turn.announced
         if transcript.addressed:
             turn.ignored = False
             self.wake(rules.wake_turns + 1 if transcript.text else max(rules.wake_turns, 1))
@@ -345,7 +180,7 @@ class _Step:
                 state.unread = (state.unread or (turn.start,))[0], turn.last_voice
         elif over_reply and transcript.assent and not state.assent:
             turn.text, state.assent, state.turn = text, turn, None
-            self.commands.append("forget_transcription")
+            self.decisions.append("forget_transcription")
         elif over_reply and transcript.aside:
             self.drop(turn, transcript.aside, text)
         elif state.cut and state.cut.lost:  # the rest of a turn whose start is missing
@@ -353,7 +188,7 @@ class _Step:
         else:
             turn.text = text
             self.take_floor(turn)
-            self.commands.append(Show(text))
+            self.decisions.append(Show(text))
 
     def decide(self) -> None:
         state = self.state
@@ -361,19 +196,19 @@ class _Step:
             self.advance(state.turn)
         if state.turn is None and state.reply == "paused":
             state.reply = "playing"
-            self.commands.append("resume")
+            self.decisions.append("resume")
         if state.cut and state.turn is None and not state.onset and self.now >= state.cut.until:
             self.answer(state.cut.lost)
         free = state.reply == "none" and (state.turn is None or state.turn.ignored) and not state.cut
         endless = not (self.rules.detect or self.rules.push_to_talk)  # a turn is always open
         if state.waiting and (free or (endless and state.reply == "none")):
-            self.commands += [state.waiting[0], "release"]
+            self.decisions += [state.waiting[0], "release"]
             state.reply, state.waiting = "playing", state.waiting[1:]
         elif free and state.owed:
             state.reply, state.owed = "playing", False
-            self.commands += [Hold(None), "release"]
+            self.decisions += [Hold(None), "release"]
         if state.awake_until is not None:
-            if self.replying:
+            if state.replying:
                 self.stay_awake()
             elif state.turn is None and not state.onset and self.now >= state.awake_until:
                 state.awake_until, state.turns_left = None, 0
@@ -395,11 +230,11 @@ class _Step:
         state, rules = self.state, self.rules
         if turn.ignored:
             pass
-        elif not self.replying or turn.voiced >= rules.long_speech:
+        elif not state.replying or turn.voiced >= rules.long_speech:
             self.take_floor(turn)
         elif state.reply == "playing" and rules.detect and rules.interrupt:
             state.reply = "paused"
-            self.commands.append("pause")
+            self.decisions.append("pause")
 
         silence = self.now - turn.last_voice
         length, limit = self.now - turn.start, rules.max_turn if rules.detect else _MANUAL_TURN_LIMIT
@@ -409,7 +244,7 @@ class _Step:
         if turn.request is None and (turn.closed_by or silence >= rules.transcribe_after):
             state.requests += 1
             turn.request, turn.end = state.requests, self.now
-            self.commands.append(Transcribe(turn.request, turn.heard_from, turn.end))
+            self.decisions.append(Transcribe(turn.request, turn.heard_from, turn.end))
         if not turn.answered:
             return
 
@@ -421,7 +256,7 @@ class _Step:
             return
         if answering and state.reply == "none" and not self.cut_short(turn):
             state.reply, state.ready = "held", False
-            self.commands.append(Hold(turn.text))
+            self.decisions.append(Hold(turn.text))
         # Waiting on while the reply is not ready costs nothing, and the user may yet go on.
         unready = state.reply == "held" and not state.ready
         due = silence >= (rules.max_wait if unready else rules.wait(turn.finished, turn.longest_pause))
@@ -432,10 +267,10 @@ class _Step:
         if not turn.announced:
             self.drop_assent()  # what is said now replaces it
             turn.announced = True
-            self.commands.append(Announce(turn.heard_from))
-        if self.replying and self.rules.interrupt and (self.rules.detect or self.rules.push_to_talk):
+            self.decisions.append(Announce(turn.heard_from))
+        if self.state.replying and self.rules.interrupt and (self.rules.detect or self.rules.push_to_talk):
             self.state.reply = "none"
-            self.commands.append("interrupt")
+            self.decisions.append("interrupt")
 
     def cut_short(self, turn: Turn) -> bool:
         return turn.closed_by == "cap" and self.rules.detect
@@ -444,13 +279,13 @@ class _Step:
         state = self.state
         if not answering or self.cut_short(turn):
             self.discard()
-        self.commands.append("forget_transcription")
-        self.commands.append(Commit(turn.text, turn.heard_from, turn.end, turn.closed_by == "cap"))
+        self.decisions.append("forget_transcription")
+        self.decisions.append(Commit(turn.text, turn.heard_from, turn.end, turn.closed_by == "cap"))
         state.turn, state.floor, state.cut = None, max(state.floor, turn.end), None
         self.count_turn()
         if state.reply == "held":
             state.reply, state.owed = "playing", False
-            self.commands.append("release")
+            self.decisions.append("release")
         elif answering:
             self.answer_when_over(turn, None)
 
@@ -494,14 +329,14 @@ class _Step:
     def drop_assent(self) -> None:
         if assent := self.state.assent:
             self.state.assent = None
-            self.commands.append(Drop("backchannel", assent.text, assent.start, assent.end))
+            self.decisions.append(Drop("backchannel", assent.text, assent.start, assent.end))
 
     def drop(self, turn: Turn, reason: DropReason, text: str) -> None:
         self.discard()
-        self.commands += ["forget_transcription", Drop(reason, text, turn.start, self.now)]
+        self.decisions += ["forget_transcription", Drop(reason, text, turn.start, self.now)]
         self.state.turn = None
 
     def discard(self) -> None:
         if self.state.reply == "held":
             self.state.reply = "none"
-            self.commands.append("discard")
+            self.decisions.append("discard")

@@ -1,0 +1,43 @@
+"""Who speaks when. `step` is pure: no threads, timers or clock reads, so a test is a list of events.
+
+`now` counts seconds of input audio, so network jitter cannot end a turn.
+"""
+
+from s2s.call.turns.machine import LOOK_BACK, stalled, step
+from s2s.call.turns.messages import (
+    Announce,
+    Commit,
+    Decision,
+    Drop,
+    Event,
+    Frame,
+    Hold,
+    Judged,
+    Say,
+    Show,
+    Signal,
+    Transcribe,
+    Transcribed,
+)
+from s2s.call.turns.state import State, Turn
+
+__all__ = [
+    "LOOK_BACK",
+    "Announce",
+    "Commit",
+    "Decision",
+    "Drop",
+    "Event",
+    "Frame",
+    "Hold",
+    "Judged",
+    "Say",
+    "Show",
+    "Signal",
+    "State",
+    "Transcribe",
+    "Transcribed",
+    "Turn",
+    "stalled",
+    "step",
+]
