@@ -126,7 +126,7 @@ class Microphone:
 
     def filler(self) -> Speech | None:
         """A frame of silence in place of one that is overdue, if any is."""
-        if self.backlog >= 0.001 or self._clock.now() < self._overdue_at:
+        if self._behind or self._clock.now() < self._overdue_at:
             return None
         self._overdue_at += _FILLER_SECONDS
         return Speech(Audio(silence(round(_FILLER_SECONDS * LISTENING_RATE)), LISTENING_RATE), 0.0)
@@ -134,7 +134,12 @@ class Microphone:
     @property
     def next_filler_at(self) -> float:
         """The earliest time at which `filler` is worth asking."""
-        return max(self._overdue_at, self._clock.now() + _FILLER_SECONDS)
+        busy_until = self._clock.now() + _FILLER_SECONDS if self._behind else 0.0
+        return max(self._overdue_at, busy_until)
+
+    @property
+    def _behind(self) -> bool:
+        return self.backlog >= 0.001
 
     def drop_waiting(self) -> None:
         self._waiting.clear()

@@ -69,7 +69,7 @@ class Reply:
         links = stages.thinking() + stages.writing(self._retract) if from_llm else stages.quoting()
         links += stages.speaking(self.settings.speed, from_llm=from_llm) if self.settings.speak else []
         links = [self._skipping_retracted(link) if link.stage in _SLOW_STAGES else link for link in links]
-        chain = Chain(self._job, links, [source], self._receive, self._end, on_recovery)
+        chain = Chain(self._job, links, [source], self._receive, self._end, on_recovery, clock=stages.clock)
         self._first_output = chain.first_output
 
     def apologise(self, failed_stage: str) -> None:
