@@ -38,6 +38,9 @@ class Captions:
             self._due = now + _INTERVAL
         if self._utterance or now < self._due:
             return
+        if not self._stages.caption_limit.allows(self._stages.clock.now()):
+            self._due = now + _INTERVAL
+            return
 
         def on_transcript(transcript: Transcript, error: StageError | None) -> None:
             self._post(lambda: self._on_transcript(utterance, now, transcript))

@@ -10,6 +10,7 @@ from s2s.audio.tempo import Tempo
 from s2s.audio.vad import FrameVAD
 from s2s.call.answer import answer
 from s2s.call.apology import APOLOGY, RecordedApology
+from s2s.call.caption_limit import CaptionLimit
 from s2s.call.listener import ChainListener, Listener, Receiver, SharedVAD
 from s2s.call.tools import ServerTool
 from s2s.handler import Handler
@@ -57,6 +58,7 @@ class Stages:
 
     def __post_init__(self) -> None:
         self.watchdog = Watchdog(self.clock)
+        self.caption_limit = CaptionLimit()
         self._failed_at: dict[tuple[str, int], float] = {}  # by stage and the `id` of a handler
 
     @property
