@@ -21,13 +21,13 @@ from s2s_pipelines.bench.tts_text import MEAN_CHARS, sentences
 
 log = logging.getLogger(__name__)
 
-# The method's request. A target that cannot honour one is measured without it, and the result says so.
-_METHOD = {
+# The benchmark's standard request. Fields that a target does not support are left out, and listed as such.
+_STANDARD_FIELDS = {
     "voice": "ryan",
     "stream": True,
     "non_streaming_mode": False,
-    "skip_fixed_bootstrap_audio": False,  # so that the client, not the server, decides what is first audio
-    "ignore_eos": True,  # with a max_new_tokens of one frame a character
+    "skip_fixed_bootstrap_audio": False,  # the client, not the server, decides which audio counts as first
+    "ignore_eos": True,  # max_new_tokens then forces one frame per character
 }
 _CONNECT_AHEAD_SECONDS = 0.05
 _WARM_UP_SECONDS = 2.0
@@ -36,19 +36,19 @@ _GAPS_LISTED = 50
 
 @dataclass(frozen=True)
 class Plan:
-    loads: Sequence[tuple[float, float]]  # requests a second, and for how many seconds
+    loads: Sequence[tuple[float, float]]  # requests per second, and for how many seconds
     alone: int  # requests sent one at a time
     timeout: float  # for each request
     seed: int
-    fields: Mapping[str, Any]  # the user's own, which are sent whatever the target says
+    fields: Mapping[str, Any]  # from --field; these are never left out
     format: str = "pcm"  # a key of LISTENERS
 
 
 class Benchmark:
     def __init__(self, target: InProcess | OverHttp, plan: Plan, model: str, random_weights: bool) -> None:
         self._target, self._plan, self._random_weights = target, plan, random_weights
-        self._plain = {"model": model, "voice": "alloy", "response_format": plan.format}
-        self._method = dict(_METHOD)
+        self._required = {"model": model, "voice": "alloy", "response_format": plan.format}
+        self._standard = dict(_STANDARD_FIELDS)
         self._texts = sentences(plan.seed)
         self._rng = random.Random(plan.seed)
 
@@ -59,9 +59,9 @@ class Benchmark:
         result = {
             "first_audio_is": "the second frame" if self._random_weights else "the first audible sample",
             "request": self._fields(),
-            "left_out": sorted(_METHOD.keys() - self._method.keys()),
+            "left_out": sorted(_STANDARD_FIELDS.keys() - self._standard.keys()),
             "seed": self._plan.seed,
-            "first_request_ms": _ms(first.first_audio),
+            "first_request_ms": _ms(first.ttfa),
             "alone": summarise(await self._one_at_a_time()) if self._plan.alone else None,
         }
         loads = []
@@ -71,7 +71,7 @@ class Benchmark:
         return {**result, "loads": loads}
 
     def _fields(self) -> dict[str, Any]:
-        return {**self._plain, **self._method, **self._plan.fields}
+        return {**self._required, **self._standard, **self._plan.fields}
 
     def _listener(self, text: str, due: float = 0.0) -> Listener:
         fields = self._fields()
@@ -96,7 +96,7 @@ class Benchmark:
         return listener
 
     async def _first_request(self) -> Listener:
-        """It also finds which of the method's fields the target takes."""
+        """Also finds out which of the standard fields the target supports."""
         while True:
             listener = self._listener(next(self._texts))
             try:
@@ -104,16 +104,16 @@ class Benchmark:
             except (Refused, SettingError) as refused:
                 field = "ignore_eos" if refused.field == "max_new_tokens" else refused.field
                 bad_request = getattr(refused, "status", 400) in (400, 422)
-                if not (bad_request and self._method and field in (None, *self._method)):
+                if not (bad_request and self._standard and field in (None, *self._standard)):
                     raise S2SError(f"The first request was refused. {refused}") from None
-                self._method = {k: v for k, v in self._method.items() if field and k != field}
+                self._standard = {k: v for k, v in self._standard.items() if field and k != field}
             except OSError as error:
                 reason = str(error) or f"it took over {self._plan.timeout:g} s; raise --timeout"
                 raise S2SError(f"The first request failed: {reason}.") from None
             else:
                 listener.finish()
-                if listener.wrong_length:  # many servers pass over fields that they do not know
-                    self._method.pop("ignore_eos", None)
+                if listener.wrong_length:  # many servers ignore fields that they do not know
+                    self._standard.pop("ignore_eos", None)
                 return listener
 
     async def _one_at_a_time(self) -> list[Listener]:
@@ -121,11 +121,11 @@ class Benchmark:
         return [await self._measure(self._listener(text)) for text in list(texts)]
 
     async def _load(self, rate: float, seconds: float) -> list[Listener]:
-        """Requests go out on time whatever became of earlier ones, so a slow server gets no relief."""
-        moments = itertools.accumulate(self._rng.expovariate(rate) for _ in itertools.count())
-        script = [(at, next(self._texts)) for at in itertools.takewhile(lambda at: at < seconds, moments)]
+        """Open loop: requests are sent on schedule, whether or not earlier ones have finished."""
+        arrivals = itertools.accumulate(self._rng.expovariate(rate) for _ in itertools.count())
+        script = [(at, next(self._texts)) for at in itertools.takewhile(lambda at: at < seconds, arrivals)]
         gc.collect()
-        gc.freeze()  # a full collection would be timed as the server's delay
+        gc.freeze()  # a full collection would be counted as the server's latency
         try:
             origin = time.perf_counter() + _CONNECT_AHEAD_SECONDS
             requests = []
@@ -139,18 +139,22 @@ class Benchmark:
 
 
 def summarise(listeners: Sequence[Listener]) -> dict[str, Any]:
-    whole = [each for each in listeners if not each.error]
-    delays = [each.first_audio for each in listeners if each.first_audio is not None]
-    factor = _percentile([each.elapsed * RATE / each.samples for each in whole], 50)
-    span = max(each.arrivals[-1][0] for each in whole) - min(each.sent for each in whole) if whole else 0
+    succeeded = [each for each in listeners if not each.error]
+    ttfas = [each.ttfa for each in listeners if each.ttfa is not None]
+    real_time_factor = _percentile([each.elapsed * RATE / each.samples for each in succeeded], 50)
+    span = (
+        max(each.arrivals[-1][0] for each in succeeded) - min(each.sent for each in succeeded)
+        if succeeded
+        else 0
+    )
     return {
         "requests": len(listeners),
-        "failures": len(listeners) - len(whole),
+        "failures": len(listeners) - len(succeeded),
         "underruns": sum(each.underruns > 0 for each in listeners),
-        **{f"p{rank}_ms": _ms(_percentile(delays, rank)) for rank in (50, 95, 99)},
-        "ms_a_frame": factor and _ms(factor * FRAME_SAMPLES / RATE),
-        "real_time_factor": factor and round(factor, 4),
-        "chars_a_second": round(sum(len(each.text) for each in whole) / span, 1) if span else None,
+        **{f"p{rank}_ms": _ms(_percentile(ttfas, rank)) for rank in (50, 95, 99)},
+        "ms_a_frame": real_time_factor and _ms(real_time_factor * FRAME_SAMPLES / RATE),
+        "real_time_factor": real_time_factor and round(real_time_factor, 4),
+        "chars_a_second": round(sum(len(each.text) for each in succeeded) / span, 1) if span else None,
         "sent_late_p99_ms": _ms(_percentile([e.sent - e.due for e in listeners if e.due and e.sent], 99)),
         "gaps": _gaps(listeners),
         "errors": dict(Counter(each.error for each in listeners if each.error)),
@@ -158,7 +162,7 @@ def summarise(listeners: Sequence[Listener]) -> dict[str, Any]:
 
 
 def _gaps(listeners: Sequence[Listener]) -> list[dict[str, float | None]]:
-    """Gaps at one moment point to a stall of the host, and gaps at one age to the scheduler."""
+    """Underruns at the same time suggest that the host stalled; at the same request age, the scheduler."""
     began = min((each.sent for each in listeners if each.sent), default=0)
     gaps = sorted((at, length, each.sent) for each in listeners for at, length in each.gaps)
     return [

@@ -1,4 +1,4 @@
-"""Around the speech benchmark: loading or starting what it measures, and the memory which that takes."""
+"""Loads or starts the target of the speech benchmark, and measures its start-up time and memory."""
 
 import asyncio
 import json
@@ -82,8 +82,8 @@ def _measure(
 
 
 async def _ready(server: OverHttp) -> None:
-    give_up = time.monotonic() + _READY_SECONDS
-    while time.monotonic() < give_up:
+    deadline = time.monotonic() + _READY_SECONDS
+    while time.monotonic() < deadline:
         try:
             await server.get("/ready")
             return
@@ -106,13 +106,13 @@ async def _served_model(server: OverHttp) -> tuple[str, bool]:
 
 
 def _gpu_use() -> tuple[str, int]:
-    """The NVIDIA card's name, and the MB in use on it."""
+    """The NVIDIA GPU's name, and the MB in use on it."""
     gpu = find_gpu()
     return (gpu.name, round((gpu.total_gb - gpu.free_gb) * 1024)) if gpu else ("", 0)
 
 
 def _peak_kb(pid: int) -> int:
-    """The peak resident memory of a process and those below it; 0 where there is no /proc."""
+    """The peak resident memory of a process and its descendants; 0 where there is no /proc."""
     total = 0
     for file in Path("/proc").glob("[0-9]*/status"):
         with suppress(OSError):

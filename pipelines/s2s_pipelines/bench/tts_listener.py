@@ -1,4 +1,4 @@
-"""What one request was like for a listener who plays each chunk as it comes, with no buffer."""
+"""Simulates a player with no buffer, to measure one request's time to first audio (TTFA) and underruns."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -24,13 +24,13 @@ class Listener:
     padding: ClassVar[int] = 0  # the most that it puts after
 
     text: str
-    skipped: int | None  # samples that are taken for silence and not played; None to listen for the onset
+    skipped: int | None  # leading samples to treat as silence and not play; None to detect the onset
     frames: int | None = None  # the length that was forced
     due: float = 0.0  # the times are on one monotonic clock
     sent: float = 0.0
     error: str | None = None
-    first_audio: float | None = None  # seconds after `sent`
-    gaps: list[tuple[float, float]] = field(default_factory=list)  # when it ran dry, and for how long
+    ttfa: float | None = None  # seconds after `sent`
+    gaps: list[tuple[float, float]] = field(default_factory=list)  # each underrun's start and length
     arrivals: list[tuple[float, int]] = field(default_factory=list)  # when, and how many bytes of PCM
     _opening: bytearray = field(default_factory=bytearray)
 
@@ -63,7 +63,7 @@ class Listener:
         onset = self._find_onset() if self.skipped is None else self.delay + self.skipped
         if onset is not None:
             self._play(onset)
-        if self.first_audio is None:
+        if self.ttfa is None:
             error = error or "no audible audio"
         if self.wrong_length:
             error = error or "not the length asked for"
@@ -75,17 +75,17 @@ class Listener:
 
     def _play(self, onset: int) -> None:
         skipped = 0 if self.skipped is None else onset
-        position, dry_at = 0.0, None
+        position, queued_until = 0.0, None
         for now, size in self.arrivals:
             start, position = max(position, skipped), position + size / 2
             if position <= start:
                 continue
-            if dry_at is not None and now > dry_at:
-                self.gaps.append((dry_at, now - dry_at))
-            plays_at: float = max(now, dry_at or now)
+            if queued_until is not None and now > queued_until:
+                self.gaps.append((queued_until, now - queued_until))
+            plays_at: float = max(now, queued_until or now)
             if start <= onset < position:
-                self.first_audio = plays_at + (onset - start) / RATE - self.sent
-            dry_at = plays_at + (position - start) / RATE
+                self.ttfa = plays_at + (onset - start) / RATE - self.sent
+            queued_until = plays_at + (position - start) / RATE
 
 
 class Mp3Listener(Listener):

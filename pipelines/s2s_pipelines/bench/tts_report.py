@@ -23,10 +23,10 @@ _COLUMNS = {
     "underruns": "Under-\nruns",
     "failures": "Failed",
 }
-_FACTS = {
+_NOTES = {
     "hardware": "Hardware: {}",
     "ready_seconds": "Loaded and warmed up in {:.1f} s",
-    "first_request_ms": "First audio of the first request: {:.1f} ms",
+    "first_request_ms": "Time to first audio of the first request: {:.1f} ms",
     "peak_memory_mb": "Peak memory: {:,} MB",
     "gpu_memory_mb": "Peak GPU memory: {:,} MB",
 }
@@ -62,7 +62,7 @@ def show(result: Mapping[str, Any], console: Console) -> None:
     table = Table("Load", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in _COLUMNS.values():
         table.add_column(heading, justify="right")
-    notes = [f"p50 to p99: ms to first audio, which is {result['first_audio_is']}."]
+    notes = [f"p50 to p99: time to first audio in ms, measured at {result['first_audio_is']}."]
     rows = [("alone", result["alone"]), *((f"{load['rate']:g}/s", load) for load in result["loads"])]
     for name, row in rows:
         if row:
@@ -71,8 +71,8 @@ def show(result: Mapping[str, Any], console: Console) -> None:
             if (row["sent_late_p99_ms"] or 0) > 10:
                 notes.append(f"At {name} the client was short of CPU: 1% of requests left over 10 ms late.")
     if result["left_out"]:
-        notes.append(f"The target does not take these fields of the method: {', '.join(result['left_out'])}.")
-    notes += [line.format(result[key]) for key, line in _FACTS.items() if result.get(key) is not None]
+        notes.append(f"The target does not support these request fields: {', '.join(result['left_out'])}.")
+    notes += [line.format(result[key]) for key, line in _NOTES.items() if result.get(key) is not None]
     console.print(result["label"], table, *notes, sep="\n", markup=False, highlight=False)
 
 
@@ -97,7 +97,7 @@ def plot(curves: Sequence[Curve], title: str, path: Path) -> None:
         flawed += [(point.rate, point.p95_ms) for point in points if point.underruns or point.failures]
     if flawed:
         axes.plot(*zip(*flawed, strict=True), "kx", markersize=12, label="with underruns or failures")
-    axes.set(xlabel="Requests a second", ylabel="First audio, ms: p95, and p50 dotted", title=title)
+    axes.set(xlabel="Requests per second", ylabel="Time to first audio, ms (p95; dotted: p50)", title=title)
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")

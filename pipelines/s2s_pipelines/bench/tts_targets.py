@@ -110,7 +110,7 @@ class _Reply(asyncio.Protocol):
         self.error: Exception | None = None
         self._listener = listener
         self._status = 0
-        self._complaint = b""
+        self._error_body = b""
 
     def data_received(self, data: bytes) -> None:
         now = time.perf_counter()  # before any parsing
@@ -122,9 +122,9 @@ class _Reply(asyncio.Protocol):
                 elif isinstance(event, h11.Data) and self._status == 200:
                     self._listener.hear(event.data, now)
                 elif isinstance(event, h11.Data):
-                    self._complaint += event.data
+                    self._error_body += event.data
                 elif not isinstance(event, h11.InformationalResponse):
-                    self.error = None if self._status == 200 else Refused(self._status, self._complaint)
+                    self.error = None if self._status == 200 else Refused(self._status, self._error_body)
                     self.ended.set()
         except (h11.ProtocolError, S2SError) as error:
             self.error = error if isinstance(error, S2SError) else ConnectionError("the reply broke off")

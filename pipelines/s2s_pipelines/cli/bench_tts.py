@@ -31,7 +31,7 @@ def tts(
         typer.Option("--random-weights", help="The weights are random, though the target does not say so."),
     ] = False,
     format: Annotated[Literal["pcm", "mp3"], typer.Option(help="The audio format to ask for.")] = "pcm",
-    rates: Annotated[str, typer.Option(help="Requests a second, as in 1,10,50:60 (50 for 60 s).")] = "1",
+    rates: Annotated[str, typer.Option(help="Requests per second, as in 1,10,50:60 (50 for 60 s).")] = "1",
     seconds: Annotated[float, typer.Option(help="How long each rate is held.")] = 30,
     alone: Annotated[int, typer.Option(min=0, max=1000, help="Requests sent one at a time first.")] = 5,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds after which a request has failed.")] = 120,
@@ -44,7 +44,7 @@ def tts(
     plot: Annotated[Path | None, typer.Option(help="Save a plot here: .png, .svg or .pdf.")] = None,
     reference: Annotated[list[Path] | None, typer.Option(help="Plot this saved result too.")] = None,
 ) -> None:
-    """Measure speech synthesis: first audio, smoothness and throughput, alone and under load."""
+    """Measure speech synthesis: time to first audio, underruns and throughput, idle and under load."""
     from rich.console import Console
 
     from s2s_pipelines.bench import tts_host, tts_report

@@ -41,9 +41,9 @@ def test_sentences_follow_the_method():
 
 
 def test_with_random_weights_first_audio_is_the_second_frame():
-    assert listen([(5, FRAME), (12, FRAME)]).first_audio == pytest.approx(0.012)
-    assert listen([(9, 2 * FRAME)]).first_audio == pytest.approx(0.009)
-    assert listen([(5, FRAME)], skipped=0).first_audio == pytest.approx(0.005)
+    assert listen([(5, FRAME), (12, FRAME)]).ttfa == pytest.approx(0.012)
+    assert listen([(9, 2 * FRAME)]).ttfa == pytest.approx(0.009)
+    assert listen([(5, FRAME)], skipped=0).ttfa == pytest.approx(0.005)
     assert listen([(5, FRAME)]).error == "no audible audio"
 
 
@@ -57,7 +57,7 @@ def test_an_underrun_is_a_late_chunk_and_the_skipped_frame_buys_no_time(third, f
 def test_with_real_weights_leading_silence_counts():
     pcm = to_pcm16(np.concatenate([silence(4800), tone(0.1)]))
     listener = listen([(10, pcm[:999]), (11, pcm[999:])], skipped=None)
-    assert listener.first_audio == pytest.approx(0.010 + 0.190)  # the first window that reaches the tone
+    assert listener.ttfa == pytest.approx(0.010 + 0.190)  # the first window that reaches the tone
     assert listen([(10, bytes(9600))], skipped=None).error == "no audible audio"
 
 
@@ -85,12 +85,12 @@ def test_mp3_counts_whole_frames_as_a_decoder_does():
 def test_neither_what_the_encoder_holds_nor_its_delay_counts_as_audio_in_hand():
     first, second, _ = mp3_chunks(tone(0.16), tone(0.16))  # 74 ms of the first can be played
     assert [listen_to_mp3([(0, first), (ms, second)], 0).underruns for ms in (73, 75)] == [0, 1]
-    assert listen_to_mp3([(5, first), (12, second)], FRAME_SAMPLES).first_audio == pytest.approx(0.012)
+    assert listen_to_mp3([(5, first), (12, second)], FRAME_SAMPLES).ttfa == pytest.approx(0.012)
 
 
 def test_with_real_weights_the_delay_of_mp3_is_heard():
     data = b"".join(mp3_chunks(silence(4800), tone(0.2)))
-    assert listen_to_mp3([(10, data)], None).first_audio == pytest.approx(0.010 + 0.190 + 0.046, abs=0.01)
+    assert listen_to_mp3([(10, data)], None).ttfa == pytest.approx(0.010 + 0.190 + 0.046, abs=0.01)
 
 
 def test_audible_is_minus_45_dbfs():
