@@ -107,6 +107,8 @@ def test_test_picks_the_everyday_tests_unless_told_otherwise(clone, tmp_path):
         *config,
         "-m",
         "not slow",
+        "--numprocesses=2",
+        "--dist=loadfile",
         "-x",
     ]
     everything = [*config, "-m", "", str(clone.root / "tests"), "-k", "a or b"]
