@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants as hub_constants
 from hypothesis import settings
 
 from s2s.privacy import credentials, logs
@@ -38,6 +39,13 @@ def restore_logging(monkeypatch):
     root.handlers[:] = handlers
     for name, level in levels.items():
         logging.getLogger(name).setLevel(level)
+
+
+@pytest.fixture(autouse=True)
+def restore_model_settings(monkeypatch):
+    """A config's `models` section applies to the whole process."""
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE"):
+        monkeypatch.setattr(hub_constants, name, getattr(hub_constants, name))
 
 
 @pytest.fixture

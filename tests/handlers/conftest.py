@@ -1,4 +1,5 @@
 import functools
+import gc
 
 import numpy as np
 import pytest
@@ -9,6 +10,14 @@ from s2s_handlers.tts.piper import PiperTTS
 from tests.call.rig import caller  # noqa: F401
 from tests.handlers.rig import joined, run
 from tests.handlers.scripted import server  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """Engines and `check_handler` collect garbage often. Going through all of torch's objects takes 0.2 s."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
