@@ -103,7 +103,7 @@ class Replica:
         return BehindProxy(create_app(self._models, self._key))
 
     async def record_routing_stats(self) -> dict[str, bool]:
-        return {"willing": self._models.status == "ready" and not self._models.full}
+        return {"willing": self._models.status == "ready" and not self._models.calls.full}
 
     async def check_health(self) -> None:
         """On the calls' own event loop, so Ray also notices if that is blocked."""
@@ -126,7 +126,7 @@ class Health:
 
     def check(self) -> None:
         status = self._models.status
-        clogged = self._models.full and not self._models.sessions
+        clogged = self._models.calls.full and not self._models.calls
         if status in ("ready", "unreachable") and not clogged:  # a new replica would not mend a back end
             self._last_well = self._clock()
         elif self._clock() - self._last_well > _RECOVERY_SECONDS:

@@ -1,4 +1,4 @@
-"""The Realtime API's routes, and the count of calls."""
+"""The Realtime API's routes."""
 
 import asyncio
 import functools
@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NoReturn
-from weakref import WeakSet
 
 from fastapi import APIRouter, FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from starlette.datastructures import UploadFile
@@ -21,10 +20,11 @@ from s2s.transports.realtime.setup import Setup
 from s2s.transports.realtime.websocket import WebSocketCall
 from s2s_pipelines.config import Config
 from s2s_pipelines.server import memory
-from s2s_pipelines.server.access import STOPPING, refusal
+from s2s_pipelines.server.access import refusal
 from s2s_pipelines.server.capacity import WEBRTC_COST
 from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest
 from s2s_pipelines.server.models import Models
+from s2s_pipelines.server.registry import NotAdmitted
 
 if TYPE_CHECKING:
     from s2s.transports.realtime.webrtc import WebRTCCall
@@ -40,47 +40,34 @@ def _setup(models: Models, model: str | None = None) -> Setup:
 
 
 def _admit(models: Models, client: HTTPConnection, changes: dict[str, Any] | None, peer: Peer) -> Session:
-    """Over either transport. It runs on the event loop, so it needs no lock."""
-    server, query = models.config.server, client.query_params
-    if models.draining:
-        raise Refusal(*STOPPING)
+    """Start a session over either transport, or raise a `Refusal`."""
+    query = client.query_params
     setup = _setup(models, query.get("model"))
-    if models.full:
-        message = f"The server is full (server.max_calls is {models.capacity.calls}). Try again later."
-        raise Refusal("server_full", message)
     for name in {"call_id", "intent"} & query.keys():  # ignoring these would give the wrong kind of session
         raise Refusal("unknown_parameter", f"The query parameter {name} is not supported.", name)
     if (granted := client.scope.get("s2s.session")) is not None:
         setup = setup.for_secret(granted)
     if changes:
         setup = setup.updated(changes)
-    session = Session(
-        setup,
-        peer,
-        own_events=query.get("events") == "s2s",
-        max_seconds=server.max_call_seconds,
-    )
-    models.sessions[session] = WEBRTC_COST if peer.has_audio_track else 1
-    session.on_close = lambda: models.sessions.pop(session, None)
-    return session
+    kind, cost = ("rtc", WEBRTC_COST) if peer.has_audio_track else ("ws", 1)
+    open_line = functools.partial(models.calls.open, kind=kind, cost=cost)
+    try:
+        return Session(setup, peer, open_line, own_events=query.get("events") == "s2s")
+    except NotAdmitted as error:
+        raise Refusal(error.code, str(error)) from None
 
 
 def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
-    config = models.config
-    answer_webrtc = _webrtc(config)
+    answer_webrtc = _webrtc(models.config)
     running: set[asyncio.Task[None]] = set()  # the loop holds a task only weakly
-    sockets: WeakSet[WebSocketCall] = WeakSet()
-
-    def get_ahead(seconds: float) -> None:
-        for call in sockets:
-            call.get_ahead(seconds)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        collector = asyncio.create_task(memory.collect_when_due(get_ahead))
+        collector = asyncio.create_task(memory.collect_when_due(models.calls.get_ahead))
         yield
         collector.cancel()
-        await asyncio.gather(*(call.close() for call in models.peers.values()))
+        models.calls.hang_up_all()
+        await asyncio.gather(*running)
 
     router = APIRouter(lifespan=lifespan)
 
@@ -91,13 +78,12 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
         # RuntimeError is how Starlette and uvicorn refuse a write to a socket that has just closed.
         with suppress(WebSocketDisconnect, RuntimeError):
             try:
-                call = WebSocketCall(connect, config.server.audio_lead_ms / 1000)
+                call = WebSocketCall(connect)
             except Refusal as error:  # as an event, because a browser cannot read a refused handshake
                 busy = error.code in _STATUS
                 await socket.send_text(encode_error(error.code, str(error), error.param, ours=busy))
                 await socket.close(_TRY_AGAIN_LATER if busy else 1008, error.code)
             else:
-                sockets.add(call)
                 await call.run(_messages(socket), socket.send_text)
                 await socket.close(1011 if call.session.failed else 1000)
 
@@ -111,9 +97,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
             return refusal(_STATUS.get(error.code, 400), error.code, str(error), error.param)
         except S2SError as error:
             return refusal(400, "invalid_offer", str(error), "sdp")
-        call_id, task = new_id("rtc"), asyncio.create_task(call.run())
-        models.peers[call_id] = call
-        task.add_done_callback(lambda _: models.peers.pop(call_id))
+        call_id, task = call.session.line.id, asyncio.create_task(call.run())
         running.add(task)
         task.add_done_callback(running.discard)
         request.scope["s2s.call"] = task  # for a host that has to wait for it

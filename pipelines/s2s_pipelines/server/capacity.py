@@ -1,4 +1,4 @@
-"""How many calls a server admits. docs/server.md has the measurements behind the constants."""
+"""How many calls a server admits. docs/performance.md has the measurements behind the constants."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass

@@ -3,17 +3,15 @@
 import asyncio
 import logging
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from s2s import Handler
-from s2s_pipelines.assistant import Assistant, load_stage
 from s2s_pipelines.config import Config
+from s2s_pipelines.loading.assistant import BaseAssistant
+from s2s_pipelines.loading.handlers import load_stage
 from s2s_pipelines.server.capacity import Capacity
 from s2s_pipelines.server.metrics import Metrics
-
-if TYPE_CHECKING:  # WebRTC imports aiortc and PyAV, which a server can do without
-    from s2s.transports.realtime.session import Session
-    from s2s.transports.realtime.webrtc import WebRTCCall
+from s2s_pipelines.server.registry import CallRegistry
 
 log = logging.getLogger(__name__)
 
@@ -24,18 +22,18 @@ class Models:
 
     config: Config
     tts_only: bool = False
-    assistant: Assistant | None = None
+    assistant: BaseAssistant | None = None
     tts: Handler[Any, Any] | None = None  # set last, so it says that all is loaded
-    draining: bool = False  # refuse new work
     speech_requests: int = 0
-    capacity: Capacity = field(default_factory=Capacity)
-    sessions: dict["Session", float] = field(default_factory=dict)  # those that are open, and what each costs
-    peers: dict[str, "WebRTCCall"] = field(default_factory=dict)  # the WebRTC calls among them, by id
+    calls: CallRegistry = field(init=False)
     metrics: Metrics = field(default_factory=Metrics)
+
+    def __post_init__(self) -> None:
+        self.calls = CallRegistry(self.config.server, lambda: self.assistant.stuck if self.assistant else 0)
 
     @property
     def status(self) -> Literal["loading", "ready", "restarting", "unreachable", "draining"]:
-        if self.draining:
+        if self.calls.draining:
             return "draining"
         if self.tts is None:
             return "loading"
@@ -46,18 +44,11 @@ class Models:
 
     @property
     def busy(self) -> int:
-        return len(self.sessions) + self.speech_requests
-
-    @property
-    def full(self) -> bool:
-        stuck = self.assistant.stuck if self.assistant else 0
-        return self.capacity.is_full(self.sessions.values(), stuck)
+        return len(self.calls) + self.speech_requests
 
     async def hang_up(self, call_id: str) -> bool:
         """False if there is no such call."""
-        if call := self.peers.get(call_id):
-            call.hang_up()
-        return call is not None
+        return self.calls.hang_up(call_id)
 
     async def report(self) -> bytes:
         """The metrics, as Prometheus reads them."""
@@ -67,10 +58,11 @@ class Models:
         if self.tts_only:
             self.tts = load_stage(self.config, "tts")
         else:
-            self.assistant = self.assistant or Assistant(self.config)
+            self.assistant = self.assistant or BaseAssistant(self.config)
             self.metrics.watch(self.assistant)
-            self.capacity = Capacity.choose(self.config.server.max_calls, self.assistant.stage_limits)
-            log.info("Calls at once: %d, %s", self.capacity.calls, self.capacity.reason)
+            capacity = Capacity.choose(self.config.server.max_calls, self.assistant.stage_limits)
+            self.calls.capacity = capacity
+            log.info("Calls at once: %d, %s", capacity.calls, capacity.reason)
             self.tts = self.assistant.tts
 
     def close(self) -> None:

@@ -108,13 +108,13 @@ class DrainingServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if sig == signal.SIGINT:
             self.on_interrupt()
-        self.should_exit |= sig != signal.SIGTERM or self._models.draining
-        self._models.draining = True
+        self.should_exit |= sig != signal.SIGTERM or self._models.calls.draining
+        self._models.calls.draining = True
 
     async def on_tick(self, counter: int) -> bool:
         if self._models.assistant and self._models.assistant.closed:
-            self.should_exit = self._models.draining = True
-        if self._models.draining and not self.should_exit:
+            self.should_exit = self._models.calls.draining = True
+        if self._models.calls.draining and not self.should_exit:
             busy, limit = self._models.busy, self._models.config.server.drain_seconds
             if busy and self._give_up is None:
                 log.info("Stopping in at most %g s. Calls and requests still in progress: %d", limit, busy)
@@ -123,9 +123,8 @@ class DrainingServer(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        if sessions := list(self._models.sessions):
-            for session in sessions:
-                session.end("server_stopping", "The server is stopping.", ours=True)
+        if self._models.calls:
+            self._models.calls.hang_up_all()
             await asyncio.sleep(0.05)  # for that to be written
         await super().shutdown(sockets)
 

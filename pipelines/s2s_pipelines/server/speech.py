@@ -30,7 +30,7 @@ def mount_speech(app: FastAPI, models: Models) -> None:
         """A server that is draining waits for its speech requests, and takes no more."""
         if not scope.get("path", "").startswith(_PATH):
             return await inner(scope, receive, send)
-        if models.draining:
+        if models.calls.draining:
             return await access.refusal(503, *access.STOPPING)(scope, receive, send)
         direct = (scope.get("method"), scope["path"]) == ("POST", _PATH)  # routing takes 0.2 ms
         models.speech_requests += 1

@@ -10,8 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from s2s import events
-from s2s.messages import Message, Samples, ToolCall, Usage
-from s2s.transports.realtime.formats import Encoder
+from s2s.messages import Message, ToolCall, Usage
 from s2s.transports.realtime.items import MAX_ITEMS, Item, Items, Json
 from s2s.transports.realtime.options import ReplyOptions
 
@@ -50,7 +49,6 @@ class Response:
     id: str
     item: Item  # its message, under the call's name for the reply
     options: ReplyOptions
-    encoder: Encoder
     opened: bool = False  # the message is announced only once there is one, as a tool call may come alone
     sounding: bool = False
     clear_asked: bool = False
@@ -146,7 +144,7 @@ class Announcer:
 
     def reply_started(self, event: events.ReplyStarted, options: ReplyOptions) -> None:
         item = Item(event.reply_id, options.speaks, "in_progress")
-        response = Response(new_id("resp"), item, options, Encoder(options.audio.output.format))
+        response = Response(new_id("resp"), item, options)
         self.responses[item.id] = response
         if options.out_of_band:
             self.out_of_band_items.append(item.id)
@@ -165,10 +163,10 @@ class Announcer:
         response = self._message(event.reply_id)
         self.emit(f"{response.stream}.delta", **response.part, delta=event.text)
 
-    def reply_audio(self, samples: Samples) -> None:
+    def reply_audio(self, data: bytes) -> None:
         assert self.response
         response = self._message(self.response.item.id)
-        self._send_audio(response, response.encoder.encode(samples))
+        self.emit("response.output_audio.delta", **response.part, delta=base64.b64encode(data).decode())
 
     def reply_ended(self, event: events.ReplyEnded, failure: str) -> None:
         response = self.responses[event.reply_id]
@@ -201,14 +199,9 @@ class Announcer:
             self.emit("response.content_part.added", **response.part, part=response.content(""))
         return response
 
-    def _send_audio(self, response: Response, data: bytes) -> None:
-        if data and response.item.spoken:
-            self.emit("response.output_audio.delta", **response.part, delta=base64.b64encode(data).decode())
-
     def _close_message(self, event: events.ReplyEnded, status: str) -> Json:
         response, text = self._message(event.reply_id), event.text
         if response.item.spoken:
-            self._send_audio(response, response.encoder.flush())
             self.emit("response.output_audio.done", **response.part)
             self.emit(f"{response.stream}.done", **response.part, transcript=text)
         else:

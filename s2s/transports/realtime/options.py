@@ -218,6 +218,8 @@ class SessionOptions(ReplyOptions):
         if isinstance(vad, SemanticVad):
             return replace(rules, max_wait=_LONGEST_WAIT.get(vad.eagerness, base.max_wait))
         wait, pre_roll = vad.silence_duration_ms / 1000, vad.prefix_padding_ms / 1000
+        if vad.idle_timeout_ms:
+            rules = replace(rules, idle_timeout=vad.idle_timeout_ms / 1000)
         return replace(rules, threshold=vad.threshold, pre_roll=pre_roll, min_wait=wait, max_wait=wait)
 
     def describe(self, session_id: str) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from pydantic_core import from_json
 
 from s2s.messages import Message, ToolCall
 
+MAX_ID = 512  # characters
 MAX_TEXT = 32_768  # characters in one message, or in the instructions
 MAX_EVENT = 2**20  # characters in an event that holds no audio
 
-Id = Annotated[str, Field(min_length=1, max_length=512)]
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID)]
 Words = Annotated[str, Field(max_length=MAX_TEXT)]
 ToolName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.-]{1,128}$")]
 M = TypeVar("M", bound=BaseModel)
@@ -184,6 +185,15 @@ def read_json(message: str | bytes) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise Refusal("invalid_json", "Send one JSON object in each message.")
     return data
+
+
+def plain_audio(data: dict[str, Any]) -> str | None:
+    """The audio of a well-formed append. Most messages are these, so they skip the cost of a model."""
+    if data.get("type") != "input_audio_buffer.append" or not data.keys() <= {"type", "audio", "event_id"}:
+        return None
+    audio, event_id = data.get("audio"), data.get("event_id")
+    valid_id = event_id is None or (isinstance(event_id, str) and 0 < len(event_id) <= MAX_ID)
+    return audio if valid_id and isinstance(audio, str) else None
 
 
 def read_request(data: dict[str, Any]) -> Request:

@@ -23,14 +23,17 @@ from aiortc import (
 from aiortc.jitterbuffer import JitterFrame
 from aiortc.rtp import RtpPacket
 
-from s2s.errors import S2SError
+from s2s.audio.formats import AudioFormat
+from s2s.errors import Overloaded, S2SError
 from s2s.messages import Samples
+from s2s.transports.line import MAX_UNSENT_BYTES, HangUpReason
+from s2s.transports.pacing import RATE
 from s2s.transports.realtime.announcer import encode_error
-from s2s.transports.realtime.formats import RATE, pcm16_of
-from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Connect
+from s2s.transports.realtime.session import Connect
+from s2s.transports.ticker import shared_ticker
 
 FRAME = RATE // 50  # 20 ms
-_OPUS_RATE = 48_000
+_DECODED = AudioFormat("pcm16", 48_000)  # what the Opus decoder gives
 _JITTER_BUFFER = 0.06  # seconds; a browser is taken to hide a packet that is less late than this
 PATIENCE = 15.0  # seconds without a packet; a browser that sends no audio still reports every 5 or so
 
@@ -84,7 +87,7 @@ class PacketOrder:
 class Microphone:
     """Decodes the packets. Turns are timed in samples, so what was lost or damaged becomes silence."""
 
-    def __init__(self, hear: Callable[[bytes, int], object]) -> None:
+    def __init__(self, hear: Callable[[bytes, AudioFormat], object]) -> None:
         self._hear = hear
         self._codec = av.CodecContext.create("libopus", "r")
         self._codec.layout = "mono"
@@ -98,9 +101,9 @@ class Microphone:
         for frame in frames:
             lost = 0 if self._expected is None else (packet.timestamp - self._expected) % 2**32
             if 0 < lost < 2**31:
-                self._hear(bytes(2 * min(lost, _OPUS_RATE)), _OPUS_RATE)
+                self._hear(bytes(2 * min(lost, _DECODED.rate)), _DECODED)
             self._expected = packet.timestamp + frame.samples
-            self._hear(pcm16_of(frame), _OPUS_RATE)
+            self._hear(bytes(memoryview(frame.planes[0])[: 2 * frame.samples]), _DECODED)
 
 
 class SpeakerTrack(MediaStreamTrack):
@@ -161,14 +164,16 @@ class WebRTCCall:
         self._early: deque[str] = deque(maxlen=256)  # events from before the channel opened
         self._over = asyncio.Event()
         self.session = connect(self)
+        self._line = self.session.line
         # An empty list means no STUN; None would mean Google's.
         self._peer = RTCPeerConnection(RTCConfiguration(iceServers=list(ice_servers)))
         self._peer.on("datachannel", self._on_channel)
         self._peer.on("connectionstatechange", self._on_state)
-        self._audio = self._peer.addTransceiver(SpeakerTrack(self.session.call.speaker.read))
+        track = SpeakerTrack(self._line.call.speaker.read, sleep=shared_ticker().sleep)
+        self._audio = self._peer.addTransceiver(track)
         codecs = RTCRtpSender.getCapabilities("audio").codecs
         self._audio.setCodecPreferences([codec for codec in codecs if codec.mimeType == "audio/opus"])
-        PacketOrder(Microphone(self.session.hear).take).install(self._audio.receiver)
+        PacketOrder(Microphone(self._hear).take).install(self._audio.receiver)
 
     async def answer(self, offer: str) -> str:
         """An offer that cannot be answered ends the call."""
@@ -198,29 +203,34 @@ class WebRTCCall:
         if self._channel is None:
             self._early.append(message)
         elif self._channel.bufferedAmount > MAX_UNSENT_BYTES:
-            self.hang_up()
+            self._line.hang_up()
         elif self._channel.readyState == "open":
             try:
                 self._channel.send(message)
             except ValueError as error:  # larger than the client's SDP allows
                 self._channel.send(encode_error("message_too_large", str(error), ours=True))
 
-    def hang_up(self) -> None:
-        self.session.close()
+    def disconnect(self) -> None:
         self._over.set()
 
     async def close(self) -> None:
-        self.hang_up()
+        self._line.hang_up()
         for _ in range(20):  # its last event may say why
             if self._channel and self._channel.readyState == "open" and self._channel.bufferedAmount:
                 await asyncio.sleep(0.01)
         await self._peer.close()
 
+    def _hear(self, pcm16: bytes, format: AudioFormat) -> None:
+        try:
+            self._line.hear(pcm16, format)
+        except Overloaded as error:  # a track has no event to refuse, and cannot be asked to slow down
+            self._line.hang_up(HangUpReason("rate_limit_exceeded", str(error)))
+
     def _on_channel(self, channel: RTCDataChannel) -> None:
         if self._channel is None:
             self._channel = channel
             channel.on("message", self.session.receive)
-            channel.on("close", self.hang_up)
+            channel.on("close", self._line.hang_up)
             while self._early:
                 self.send(self._early.popleft())
 
@@ -228,7 +238,7 @@ class WebRTCCall:
         if self._peer.connectionState == "connected":
             self.session.greet()
         elif self._peer.connectionState in ("failed", "closed"):
-            self.hang_up()
+            self._line.hang_up()
 
     async def _watch(self) -> None:
         """End a call whose peer never came or has vanished, which ICE notices late or never."""
@@ -239,4 +249,4 @@ class WebRTCCall:
             received = sum(stats.packetsReceived for stats in report.values() if stats.type == "transport")
             if received != count:
                 count, last_heard = received, time.monotonic()
-        self.hang_up()
+        self._line.hang_up()

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import UserList
 from types import SimpleNamespace
 
 import pytest
@@ -43,17 +44,24 @@ def test_what_replicas_cannot_honour_is_refused_before_ray_starts(tmp_path, monk
         app(Arguments(config=str(tmp_path / "s2s.yaml"), replicas=2))
 
 
+def calls(lines, full):
+    registry = UserList(lines)
+    registry.full = full
+    return registry
+
+
 @pytest.mark.parametrize(
-    ("trouble", "cause"), [({"status": "restarting"}, "restarting"), ({"full": True}, "stuck jobs")]
+    ("trouble", "cause"),
+    [({"status": "restarting"}, "restarting"), ({"calls": calls([], full=True)}, "stuck jobs")],
 )
 def test_a_replica_is_unhealthy_only_when_it_stays_unable_to_take_calls(trouble, cause):
     from s2s_pipelines.cluster import Health
 
-    models, now = SimpleNamespace(status="ready", full=True, sessions={"a call"}), 0
+    models, now = SimpleNamespace(status="ready", calls=calls(["a call"], full=True)), 0
     health = Health(models, lambda: now)
     now = 1000
     health.check()
-    vars(models).update({"full": False, "sessions": set()} | trouble)
+    vars(models).update({"calls": calls([], full=False)} | trouble)
     now = 1299
     health.check()
     now = 1301

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosedOK
 
-from s2s.audio import from_pcm16
-from s2s.transports.realtime import intake
-from s2s.transports.realtime.formats import G711
+from s2s.transports import pacing
+from s2s.transports.realtime.formats import FORMATS
 from tests.fakes import quiet, tone
 from tests.pipelines.server.clients import of_type, order, typed
 from tests.pipelines.server.test_realtime import (
@@ -50,7 +49,7 @@ def pitch(samples, rate):
 
 @pytest.mark.parametrize("name", LEVELS)
 def test_every_g711_byte_is_read_by_the_standard(name):
-    assert from_pcm16(G711(type=name).decode(bytes(range(256)))).tolist() == LEVELS[name].tolist()
+    assert FORMATS[name].decode(bytes(range(256))).samples.tolist() == LEVELS[name].tolist()
 
 
 @pytest.mark.parametrize(("heard", "spoken"), [list(LEVELS), list(LEVELS)[::-1]])
@@ -107,8 +106,8 @@ def test_there_is_no_idle_timeout_during_a_reply(wordy):
 
 
 def test_audio_that_comes_too_fast_is_refused_and_the_call_goes_on(brief, monkeypatch):
-    monkeypatch.setattr(intake, "BURST", 10)
-    monkeypatch.setattr(intake, "PACE", 0.001)
+    monkeypatch.setattr(pacing, "MAX_BURST_SECONDS", 10)
+    monkeypatch.setattr(pacing, "MAX_SPEED", 0.001)
     with brief.dial() as client:
         client.append(quiet(6, 24_000))
         client.update()

@@ -101,8 +101,8 @@ class Peer:
     def send(self, message):
         self.events.append(checked(message))
 
-    def hang_up(self):
-        raise AssertionError(f"it hung up after {self.events[-1]}")
+    def disconnect(self):
+        pass
 
 
 def test_no_event_ends_a_call_or_leaves_a_response_open(serve, caplog):
@@ -113,8 +113,7 @@ def test_no_event_ends_a_call_or_leaves_a_response_open(serve, caplog):
 
         async def play():
             await asyncio.sleep(0.001)
-            if session.reply_id:
-                session.send_audio(session.call.speaker.take(dice.randrange(2000), session.reply_id))
+            assert not session.line.closed, f"it hung up after {peer.events[-1]}"
 
         for _ in range(30):
             known = [event["item"]["id"] for event in peer.events if "item" in event]
@@ -135,7 +134,7 @@ def test_no_event_ends_a_call_or_leaves_a_response_open(serve, caplog):
                 await play()
             while len(of_type(peer.events, "response.created")) > len(of_type(peer.events, "response.done")):
                 await play()
-        session.close()
+        session.line.hang_up()
         return peer.events
 
     answered = 0

@@ -79,8 +79,8 @@ def test_there_is_no_way_round_them(shop, kind, fields, param):
 
 def test_a_system_message_of_the_servers_own_is_hidden_too(shop):
     with shop.dial(additional_headers=bearer(mint(shop).value)) as client:
-        for session in list(shop.models.sessions):
-            session.call.add("system", RULE)
+        for line in shop.models.calls:
+            line.call.add("system", RULE)
         events = ask(client, "Hello")
     items = [event["item"] for event in events if event["type"] == "conversation.item.added"]
     assert [item["role"] for item in items] == ["user", "assistant"] and RULE in said(events)

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from s2s.audio import from_pcm16, silence
 from s2s.call.playout import Playout, Speaker
 from s2s.call.script import Script
-from s2s.messages import Audio
-from s2s.transports.realtime.session import MAX_UNSENT_BYTES, Session
+from s2s.transports.line import MAX_UNSENT_BYTES
+from s2s.transports.pacing import Pacer
+from s2s.transports.realtime.session import Session
 from s2s.transports.realtime.setup import Setup
 from s2s.transports.realtime.webrtc import Microphone, PacketOrder, SpeakerTrack
-from s2s.transports.realtime.websocket import Pacer, WebSocketCall
+from s2s.transports.realtime.websocket import WebSocketCall
 from s2s_pipelines.bench.load_caller import Playback, Turn
 from tests.fakes import tone
 
@@ -90,7 +91,7 @@ def test_packets_wait_only_for_a_missing_one(arrivals, releases):
 def test_lost_or_damaged_audio_becomes_silence_of_at_most_a_second():
     track, heard = SpeakerTrack(lambda count, late: tone(count / RATE, RATE).samples), []
     microphone, opus = (
-        Microphone(lambda pcm16, rate: heard.append(Audio(from_pcm16(pcm16), rate))),
+        Microphone(lambda pcm16, format: heard.append(format.decode(pcm16))),
         bytes(asyncio.run(track.recv())),
     )
     # The timestamps wrap on the way.
@@ -175,7 +176,7 @@ def test_a_late_track_counts_each_stall_once(stall, gaps):
 
 def test_a_client_that_stops_reading_loses_its_call(brief):
     async def flood():
-        call = WebSocketCall(lambda peer: Session(Setup.of(brief.models.assistant), peer), 0.06)
+        call = WebSocketCall(lambda peer: Session(Setup.of(brief.models.assistant), peer))
         update = json.dumps({"type": "session.update", "session": {"instructions": "a" * 30_000}})
         for _ in range(MAX_UNSENT_BYTES // 30_000 + 1):
             call.session.receive(update)

@@ -11,6 +11,7 @@ from aioice import ice, stun
 from aiortc import AudioStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSessionDescription
 
 from s2s import S2SError
+from s2s.transports.line import HangUpReason
 from s2s.transports.realtime import webrtc
 from tests.pipelines.server.clients import PATIENCE, checked, order, wait_until
 from tests.pipelines.server.test_realtime import CLOSING, OPENING, USER_TURN, said
@@ -151,8 +152,8 @@ def test_a_call_that_the_server_ends_is_told_why(serve):
     async def talk():
         async with calling() as caller:
             await caller.accept(server.request("POST", CALLS, content=await caller.offer()))
-            (session,) = server.models.sessions
-            session._loop.call_soon_threadsafe(session.end, "session_expired", "Time is up.")
+            (line,) = server.models.calls
+            line._loop.call_soon_threadsafe(line.hang_up, HangUpReason("session_expired", "Time is up."))
             assert checked(await caller.events.get())["error"]["code"] == "session_expired"
 
     asyncio.run(talk())
