@@ -113,7 +113,8 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     async def make_secret(request: Request) -> Response:
         try:
             asked = validate(SecretRequest, read_json(await request.body() or "{}"))
-            session = _setup(models).for_secret(asked.session).describe(new_id("sess"))
+            setup = _setup(models).for_secret(asked.session)
+            session = setup.describe(new_id("sess"), setup.first_config().settings)
             value, expires_at = secrets.make(asked)
         except Refusal as error:
             return refusal(_STATUS.get(error.code, 400), error.code, str(error), error.param)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
@@ -19,6 +19,16 @@ MAX_TOOLS_CHARS = 131_072  # of them all, as JSON
 # A hint that nothing here can use. Refusing it would cost the client the rest of its update.
 Ignored = Annotated[Any, Field(exclude=True)]
 
+SETTING_PATHS: dict[str, tuple[str, ...]] = {  # where the options hold each field of `Settings`
+    "instructions": ("instructions",),
+    "max_tokens": ("max_output_tokens",),
+    "tools": ("tools",),
+    "tool_choice": ("tool_choice",),
+    "speak": ("output_modalities",),
+    "voice": ("audio", "output", "voice"),
+    "speed": ("audio", "output", "speed"),
+    "language": ("audio", "input", "transcription", "language"),
+}
 _LONGEST_WAIT = {"low": 8.0, "medium": 4.0, "high": 2.0}
 _SWITCHES = {
     "turn_detection",
@@ -154,6 +164,13 @@ class ReplyOptions(Fields):
             speed=output.speed,
         )
 
+    def with_settings(self, fields: dict[str, Any]) -> Self:
+        """The reverse of `settings`. It does not validate, since a program may set more than a client may."""
+        options = self
+        for name in fields.keys() & SETTING_PATHS.keys():
+            options = _with_value(options, SETTING_PATHS[name], _as_option(name, fields[name]))
+        return options
+
 
 class ResponseOptions(ReplyOptions):
     conversation: Literal["auto", "none"] = "auto"
@@ -224,6 +241,26 @@ class SessionOptions(ReplyOptions):
 
     def describe(self, session_id: str) -> dict[str, Any]:
         return {"id": session_id, **self.model_dump(), "max_output_tokens": self.max_output_tokens or "inf"}
+
+
+def _as_option(setting: str, value: Any) -> Any:
+    match setting:
+        case "tools":
+            return [Function.model_construct(**vars(tool)) for tool in value]
+        case "tool_choice" if value not in ("auto", "none", "required"):
+            return Choice.model_construct(type="function", name=value)
+        case "speak":
+            return ["audio" if value else "text"]
+    return value
+
+
+def _with_value(model: Any, path: tuple[str, ...], value: Any) -> Any:
+    """A copy. A part that is turned off, or that a response does not have, stays so."""
+    key, rest = path[0], path[1:]
+    if not rest:
+        return model.model_copy(update={key: value})
+    part = getattr(model, key, None)
+    return model if part is None else model.model_copy(update={key: _with_value(part, rest, value)})
 
 
 def _merge(old: Any, new: Any) -> Any:

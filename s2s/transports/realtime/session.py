@@ -73,9 +73,10 @@ class Session:
         self._may_greet = True
         self._ignored_instructions = False
         self._failure = ""
-        self.line = open_line(partial(setup.agent.call, settings=setup.settings, rules=setup.rules), self)
+        config = setup.first_config()
+        self.line = open_line(partial(setup.agent.call, settings=config.settings, rules=config.rules), self)
         self.call = self.line.call
-        self._out.emit("session.created", session=setup.describe(self._id))
+        self._out.emit("session.created", session=setup.describe(self._id, self.call.settings))
         if self.call.rules.wake_phrases:
             self._out.emit("s2s.wake", awake=False)
 
@@ -134,7 +135,7 @@ class Session:
             case requests.ItemTruncate():
                 send(commands.Truncate(request.item_id, request.audio_end_ms / 1000), request_id)
             case requests.ResponseCreate():
-                options, settings = self._setup.for_response(request.response)
+                options, settings = self._setup.for_response(request.response, self.call.settings)
                 self._report_ignored_instructions(request.response)
                 send(commands.Respond(settings, options.scope()), request_id)
                 self._pending_responses[request_id] = options
@@ -156,17 +157,17 @@ class Session:
         return self._out.response.item.id if self._out.response else None
 
     def _update(self, changes: dict[str, Any]) -> None:
-        setup = self._setup.updated(changes)
+        setup, command = self._setup.update(changes, self.call.settings)
         if (
             self._out.has_spoken
             and setup.options.audio.output.voice != self._setup.options.audio.output.voice
         ):
             message = "The voice cannot change once the session has produced audio."
             raise Refusal("cannot_update_voice", message, "session.audio.output.voice")
-        self.line.send(commands.Configure(vars(setup.settings), vars(setup.rules)))
+        self.line.send(command)
         self._setup = setup
         self._report_ignored_instructions(changes)
-        self._out.emit("session.updated", session=setup.describe(self._id))
+        self._out.emit("session.updated", session=setup.describe(self._id, self.call.settings))
 
     def _report_ignored_instructions(self, changes: dict[str, Any]) -> None:
         if self._setup.locked and changes.get("instructions") and not self._ignored_instructions:
@@ -246,7 +247,8 @@ class Session:
                 self._fault(event)
 
     def _reply_started(self, event: events.ReplyStarted) -> None:
-        options = self._pending_responses.pop(event.request_id, self._setup.options)
+        asked = self._pending_responses.pop(event.request_id, None)
+        options = asked or self._setup.in_force(self._setup.options, self.call.settings)
         self._out.reply_started(event, options)
         if options.speaks and not self._peer.has_audio_track:
             self.line.play(event.reply_id, FORMATS[options.audio.output.format.type])

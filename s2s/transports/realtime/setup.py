@@ -1,26 +1,25 @@
-"""A session's options as the server has agreed to them."""
+"""Turns a client's options into changes to its call's settings, and those settings back into options."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from s2s import events
 from s2s.call.call import Call
+from s2s.call.commands import Configure
+from s2s.call.config import CallConfig, changed_fields
 from s2s.call.rules import Rules
 from s2s.call.tools import ServerTool
 from s2s.errors import SettingError
 from s2s.handler import Handler
 from s2s.messages import Message, Settings
-from s2s.transports.realtime.options import ReplyOptions, ResponseOptions, SessionOptions
+from s2s.transports.realtime.options import SETTING_PATHS, ReplyOptions, ResponseOptions, SessionOptions
 from s2s.transports.realtime.requests import Refusal
 from s2s.transports.speech.requests import pick_voice
 
-_SETTING_PARAMS = {
-    "voice": "audio.output.voice",
-    "language": "audio.input.transcription.language",
-    "max_tokens": "max_output_tokens",
-}
 _LOCKED = "On this server, a client secret may not"
+
+Options = TypeVar("Options", bound=ReplyOptions)
 
 
 class Agent(Protocol):
@@ -47,41 +46,65 @@ class Agent(Protocol):
 
 @dataclass(frozen=True)
 class Setup:
-    """Each change gives a new one or a `Refusal`, so one that is refused changes nothing."""
+    """What a client has asked for, in its own terms. What is in force is known only to the call.
+
+    Each update gives a new one or a `Refusal`, so an update that is refused changes nothing.
+    """
 
     agent: Agent
     options: SessionOptions
-    settings: Settings
-    rules: Rules
     locked: bool = False  # the client may neither read nor change what governs the server's own tools
 
     @classmethod
     def of(cls, agent: Agent, model: str | None = None) -> Self:
-        shown = replace(agent.settings, voice=agent.settings.voice or next(iter(agent.tts.voices), None))
-        return cls(agent, SessionOptions.of(shown, agent.rules, model), agent.settings, agent.rules)
+        settings = replace(agent.settings, voice=_default_voice(agent))
+        return cls(agent, SessionOptions.of(settings, agent.rules, model))
+
+    # Before the call starts
 
     def for_secret(self, session: dict[str, Any]) -> Self:
         """What the holder of a client secret starts with. Its `session` comes from the holder of the key."""
         return replace(self.updated(session), locked=bool(self.agent.tools))
 
-    def describe(self, session_id: str) -> dict[str, Any]:
-        described = self.options.describe(session_id)
-        return described | {"instructions": ""} if self.locked else described
-
     def updated(self, changes: dict[str, Any]) -> Self:
-        options = self.options.updated(self._permitted(changes))
-        settings = self._agreed(options, self.agent.settings, "session")
-        return replace(self, options=options, settings=settings, rules=options.rules(self.agent.rules))
+        return self.update(changes, self.first_config().settings)[0]
 
-    def for_response(self, changes: dict[str, Any]) -> tuple[ResponseOptions, Settings]:
-        options = self.options.for_response(self._permitted(changes))
+    def first_config(self) -> CallConfig:
+        asked = self._changes_since(Setup.of(self.agent).options)
+        return CallConfig(self.agent.settings, self.agent.rules).changed(asked.settings, asked.rules)
+
+    # During the call. `current` is the call's settings.
+
+    def update(self, changes: dict[str, Any], current: Settings) -> tuple[Self, Configure]:
+        """The command holds only what the client named, so what the server's program has set is kept."""
+        changes = self._permitted(changes)
+        setup = replace(self, options=self.options.updated(changes))
+        command = setup._changes_since(self.options)
+        fields = {**command.settings, **self._named_settings(setup.options, changes)}
+        self._check(setup.options, replace(current, **fields), "session")
+        return setup, Configure(fields, command.rules)
+
+    def for_response(self, changes: dict[str, Any], current: Settings) -> tuple[ResponseOptions, Settings]:
+        changes = self._permitted(changes)
+        options = self.options.for_response(changes)
         if self.locked and options.input is not None and not options.out_of_band:
             message = f"{_LOCKED} replace the conversation, except in an out-of-band response."
             raise Refusal("invalid_value", message, "response.input")
         for item in options.scope().messages or ():
             if isinstance(item, Message):
                 self.check_item(item, "response.input")
-        return options, self._agreed(options, self.settings, "response")
+        settings = replace(current, **self._named_settings(options, changes))
+        self._check(options, settings, "response")
+        return self.in_force(options, settings), settings
+
+    def in_force(self, options: Options, current: Settings) -> Options:
+        """The options, corrected wherever the call's settings have come to differ from them."""
+        current = replace(current, voice=current.voice or _default_voice(self.agent))
+        return options.with_settings(changed_fields(self._settings_of(options), current))
+
+    def describe(self, session_id: str, current: Settings) -> dict[str, Any]:
+        described = self.in_force(self.options, current).describe(session_id)
+        return described | {"instructions": ""} if self.locked else described
 
     def check_item(self, message: Message, root: str = "item") -> None:
         if not self.locked:
@@ -105,19 +128,44 @@ class Setup:
             message = f"{_LOCKED} force the LLM to call the server's tools. Name one of the client's."
             raise Refusal("invalid_value", message, f"{root}.tool_choice")
 
-    def _agreed(self, options: ReplyOptions, base: Settings, root: str) -> Settings:
+    def _check(self, options: ReplyOptions, settings: Settings, root: str) -> None:
         if self.locked:
             self._check_tools(options, root)
-        settings = options.settings(base)
         try:
-            settings = replace(settings, voice=self._own_voice(settings.voice) or base.voice)
             self.agent.check(settings)
         except SettingError as error:
-            param = f"{root}.{_SETTING_PARAMS.get(error.field, error.field)}"
+            param = ".".join([root, *SETTING_PATHS.get(error.field, [error.field])])
             raise Refusal("invalid_value", str(error), param) from None
-        return settings
+
+    def _changes_since(self, old: SessionOptions) -> Configure:
+        new, rules = self.options, self.agent.rules
+        return Configure(
+            changed_fields(self._settings_of(old), self._settings_of(new)),
+            changed_fields(old.rules(rules), new.rules(rules)),
+        )
+
+    def _named_settings(self, options: ReplyOptions, changes: dict[str, Any]) -> dict[str, Any]:
+        settings = self._settings_of(options)
+        names = {name for name, path in SETTING_PATHS.items() if _has_value(changes, path)}
+        if not self._own_voice(options.audio.output.voice):
+            names.discard("voice")
+        return {name: getattr(settings, name) for name in names}
+
+    def _settings_of(self, options: ReplyOptions) -> Settings:
+        settings = options.settings(self.agent.settings)
+        return replace(settings, voice=self._own_voice(settings.voice) or _default_voice(self.agent))
 
     def _own_voice(self, name: str | None) -> str | None:
-        """Clients send one of OpenAI's names by default, so a stand-in must not replace `tts.voice`."""
+        """None unless the TTS has it. Clients send one of OpenAI's names by default, which is no choice."""
         voice = pick_voice(name, self.agent.tts)
         return voice if name and voice and voice.lower() == name.lower() else None
+
+
+def _default_voice(agent: Agent) -> str | None:
+    return agent.settings.voice or next(iter(agent.tts.voices), None)
+
+
+def _has_value(data: Any, path: tuple[str, ...]) -> bool:
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data is not None
