@@ -75,8 +75,9 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     async def over_websocket(socket: WebSocket) -> None:
         await socket.accept("realtime" if "realtime" in socket.scope.get("subprotocols", ()) else None)
         connect = functools.partial(_admit, models, socket, None)
-        # RuntimeError is how Starlette and uvicorn refuse a write to a socket that has just closed.
-        with suppress(WebSocketDisconnect, RuntimeError):
+        send = socket.scope["s2s.plain_send"]  # the server's own, without a wrapper for each middleware
+        # These are how Starlette and uvicorn refuse a write to a socket that has just closed.
+        with suppress(WebSocketDisconnect, RuntimeError, OSError):
             try:
                 call = WebSocketCall(connect)
             except Refusal as error:  # as an event, because a browser cannot read a refused handshake
@@ -84,7 +85,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
                 await socket.send_text(encode_error(error.code, str(error), error.param, ours=busy))
                 await socket.close(_TRY_AGAIN_LATER if busy else 1008, error.code)
             else:
-                await call.run(_messages(socket), socket.send_text)
+                await call.run(_messages(socket), lambda text: send({"type": "websocket.send", "text": text}))
                 await socket.close(1011 if call.session.failed else 1000)
 
     @router.post("/v1/realtime/calls")

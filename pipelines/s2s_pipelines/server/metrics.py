@@ -97,6 +97,7 @@ class Metrics:
                 answered, status = time.monotonic(), message.get("status") or message.get("code")
             await send(message)
 
+        scope["s2s.plain_send"] = send  # for a call's many messages, which need no counting
         try:
             await app(scope, receive, watched)
         finally:
