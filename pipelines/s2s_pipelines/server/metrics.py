@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from s2s import events
 from s2s.call.call import Call
-from s2s_pipelines.assistant import Assistant
+from s2s_pipelines.loading.assistant import BaseAssistant
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Metrics:
         for stage in ("stt", "turn", "llm", "tts"):
             jobs.labels(stage).set_function(partial(_count_threads, f"s2s-{stage}"))
 
-    def watch(self, assistant: Assistant) -> None:
+    def watch(self, assistant: BaseAssistant) -> None:
         assistant.on_event(self._count)
         assistant.on_event(TurnLog(assistant.config.server.log_transcripts))
         self._open.set_function(lambda: len(assistant.calls))

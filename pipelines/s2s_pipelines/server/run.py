@@ -17,8 +17,8 @@ from types import FrameType
 import uvicorn
 
 from s2s import S2SError
-from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.config import Config
+from s2s_pipelines.loading.assistant import BaseAssistant
 from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import create_app
 from s2s_pipelines.server.models import Models
@@ -32,7 +32,7 @@ def run(
     config: Config,
     *,
     tts_only: bool = False,
-    assistant: Assistant | None = None,
+    assistant: BaseAssistant | None = None,
     on_interrupt: Callable[[], object] = lambda: None,
 ) -> None:
     """Serve until a signal comes or the assistant is closed. A failure to load is raised."""
