@@ -115,9 +115,7 @@ def test_a_reply_starts_with_the_lead_and_getting_ahead_sends_more_at_once(assis
             line = calls.open(assistant.call, heard := Recorder(), kind="raw")
             line.send(commands.Say(REPLY))
             format = AudioFormat("pcm16", 24_000)
-            started = await heard.next(events.ReplyStarted)
-            await heard.next(events.ReplyText)
-            line.play(started.reply_id, format)
+            line.play((await heard.next(events.ReplyStarted)).reply_id, format)
             sizes = [len(await heard.audio.get())]
             calls.get_ahead(0.01)
             return [format.seconds(size) for size in (*sizes, len(heard.audio.get_nowait()))]

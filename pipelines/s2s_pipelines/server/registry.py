@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from s2s.errors import Overloaded
 from s2s.transports.line import HangUpReason, Line, StartCall, Translator
-from s2s_pipelines.config.server import Server
+from s2s_pipelines.config.server import ServerConfig
 from s2s_pipelines.server.capacity import Capacity
 
 
@@ -18,7 +18,7 @@ class NotAdmitted(Overloaded):
 class CallRegistry:
     """It is changed only on the event loop, so it needs no lock."""
 
-    def __init__(self, config: Server, stuck_jobs: Callable[[], int] = lambda: 0) -> None:
+    def __init__(self, config: ServerConfig, stuck_jobs: Callable[[], int] = lambda: 0) -> None:
         self.capacity = Capacity()
         self.draining = False  # the server is stopping, and takes no new work
         self._config = config

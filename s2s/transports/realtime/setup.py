@@ -80,7 +80,7 @@ class Setup:
         changes = self._permitted(changes)
         setup = replace(self, options=self.options.updated(changes))
         command = setup._changes_since(self.options)
-        fields = {**command.settings, **self._named_settings(setup.options, changes)}
+        fields = {**command.settings, **self._named_settings(setup.options, changes, current)}
         self._check(setup.options, replace(current, **fields), "session")
         return setup, Configure(fields, command.rules)
 
@@ -93,7 +93,7 @@ class Setup:
         for item in options.scope().messages or ():
             if isinstance(item, Message):
                 self.check_item(item, "response.input")
-        settings = replace(current, **self._named_settings(options, changes))
+        settings = replace(current, **self._named_settings(options, changes, current))
         self._check(options, settings, "response")
         return self.in_force(options, settings), settings
 
@@ -144,11 +144,15 @@ class Setup:
             changed_fields(old.rules(rules), new.rules(rules)),
         )
 
-    def _named_settings(self, options: ReplyOptions, changes: dict[str, Any]) -> dict[str, Any]:
+    def _named_settings(
+        self, options: ReplyOptions, changes: dict[str, Any], current: Settings
+    ) -> dict[str, Any]:
         settings = self._settings_of(options)
         names = {name for name, path in SETTING_PATHS.items() if _has_value(changes, path)}
         if not self._own_voice(options.audio.output.voice):
             names.discard("voice")
+        elif current.voice is None:
+            names.add("voice")  # the one that the client has been told of
         return {name: getattr(settings, name) for name in names}
 
     def _settings_of(self, options: ReplyOptions) -> Settings:

@@ -10,7 +10,6 @@ from functools import partial
 import httpx
 import pytest
 
-from s2s_pipelines import Assistant
 from s2s_pipelines.server.run import listen
 from tests.fakes import fake_overrides
 from tests.pipelines.server.clients import PATIENCE, Server, announced_port, serving, settings
@@ -48,7 +47,7 @@ def test_it_is_not_ready_while_its_tts_restarts(serve, tts_only):
 
 def test_a_stuck_job_takes_a_callers_place(serve, monkeypatch):
     server = serve("server.max_calls=1")
-    monkeypatch.setattr(Assistant, "stuck", 1)
+    monkeypatch.setattr(type(server.models.assistant), "stuck", 1)
     assert not server.has_room()
 
 
