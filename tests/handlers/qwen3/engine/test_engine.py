@@ -81,10 +81,10 @@ def test_a_child_process_gives_the_same_audio_and_is_replaced_when_it_dies(engin
         child.engine.host.process.kill()
         with pytest.raises(EngineError, match="starting again"):
             list(doomed)
-        assert any(record.levelno == logging.ERROR for record in caplog.records)
         assert not child.running
         while not child.running:
             time.sleep(0.05)
+        assert any(record.levelno == logging.ERROR for record in caplog.records)
         np.testing.assert_allclose(audio(child), audio(engine), atol=1e-5)
     finally:
         child.close()
