@@ -1,7 +1,6 @@
 """Replicas of the server on Ray Serve. Only `app` is public: see docs/guides/deploying.md."""
 
 import asyncio
-import gc
 import logging
 import random
 import time
@@ -23,6 +22,7 @@ from s2s.privacy import logs
 from s2s_pipelines.config import Config, ConfigError, load_config
 from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
+from s2s_pipelines.server import memory
 from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import Models, create_app
 from s2s_pipelines.server.capacity import PROCESS_CALLS
@@ -97,7 +97,7 @@ class Replica:
         self._models, self._key = ClusterModels(load_config(source)), key
         self._models.load()
         self._health = Health(self._models)
-        gc.freeze()  # a full collection over the models' objects would stall every stream
+        memory.freeze_models()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return BehindProxy(create_app(self._models, self._key))

@@ -23,7 +23,6 @@ from s2s_pipelines.config import Config, ConfigError, Stage, extras, load_config
 from s2s_pipelines.config.schema import STAGES
 from s2s_pipelines.loading import read_back, wake
 from s2s_pipelines.loading.handlers import load_handler, needed_extras
-from s2s_pipelines.server import memory
 from s2s_pipelines.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
@@ -202,7 +201,6 @@ class BaseAssistant:
             self.calls.add(call)
         elif isinstance(event, events.CallEnded):
             self.calls.remove(call)
-            memory.call_ended()
         elif isinstance(event, events.Recovered):
             log.warning("Recovered from a fault: %s", event.message)
 

@@ -1,41 +1,65 @@
-"""Keeps a server's memory level over many calls, without a gap in anyone's audio."""
+"""When a server collects garbage. A collection stops every thread, so it must not leave a gap in audio.
+
+The engine and the speech API's encoders are processes of their own, and decide for themselves.
+"""
 
 import asyncio
 import ctypes
 import gc
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-STALL = 0.1  # seconds: the most that a full collection is expected to stop every thread for
-_EVERY_CALLS, _EVERY_SECONDS = 16, 30
+from s2s import events
+
+MAX_STALL_SECONDS = 0.1  # the longest that a full collection is expected to take
+_COLLECT_EVERY_CALLS, _COLLECT_EVERY_SECONDS = 16, 30
+_USUAL_THRESHOLD = gc.get_threshold()[0]
+_POSTPONED_THRESHOLD = 100_000  # more objects than a full load of speech requests holds
 _NEVER = 2**30
 
 _calls_ended = 0
 
 
-def call_ended() -> None:
+def freeze_models() -> None:
+    """Call this once the models have loaded, so that collections skip their many objects."""
+    gc.freeze()
+
+
+def postpone_collections(postpone: bool) -> None:
+    """While the work in progress leaves no reference cycles, a collection would only stall it."""
+    gc.set_threshold(_POSTPONED_THRESHOLD if postpone else _USUAL_THRESHOLD)
+
+
+def count_ended_calls(call: object, event: events.Event) -> None:
+    """A listener for `assistant.on_event`."""
     global _calls_ended
-    _calls_ended += 1
+    if isinstance(event, events.CallEnded):
+        _calls_ended += 1
 
 
 async def collect_when_due(before_stall: Callable[[float], object]) -> None:
-    """Takes over the full garbage collections, so that callers can first be sent audio to cover each.
+    """Takes over the full collections, so that callers can first be sent extra audio to cover each one.
 
-    A finished call leaves native buffers in reference cycles, and holes in the heaps of glibc's many threads,
-    which it never gives back unasked.
+    They are needed because a finished call leaves native buffers in reference cycles.
     """
     last_calls, last_time = _calls_ended, time.monotonic()
     while True:
         await asyncio.sleep(1)
-        if not gc.get_freeze_count():  # the models are loading, or the process is somebody else's
+        if not gc.get_freeze_count():  # the models are still loading, or we are part of another program
             continue
         gc.set_threshold(*gc.get_threshold()[:2], _NEVER)
-        overdue = gc.get_count()[2] and time.monotonic() - last_time > _EVERY_SECONDS
-        if overdue or _calls_ended - last_calls >= _EVERY_CALLS:
+        overdue = gc.get_count()[2] and time.monotonic() - last_time > _COLLECT_EVERY_SECONDS
+        if overdue or _calls_ended - last_calls >= _COLLECT_EVERY_CALLS:
             last_calls, last_time = _calls_ended, time.monotonic()
-            before_stall(STALL)
-            await asyncio.sleep(0.02)  # for that to be written
+            before_stall(MAX_STALL_SECONDS)
+            await asyncio.sleep(0.02)  # for that audio to be written
             gc.collect()
-            with suppress(AttributeError, OSError, TypeError):  # not glibc
-                await asyncio.to_thread(ctypes.CDLL(None).malloc_trim, 0)
+            threading.Thread(target=_return_free_memory, name="s2s-trim", daemon=True).start()
+
+
+def _return_free_memory() -> None:
+    """glibc keeps the freed parts of each thread's heap until it is asked for them."""
+    with suppress(AttributeError, OSError):  # not glibc
+        ctypes.CDLL(None).malloc_trim(0)

@@ -9,6 +9,7 @@ from s2s import Handler
 from s2s_pipelines.config import Config
 from s2s_pipelines.loading.assistant import BaseAssistant
 from s2s_pipelines.loading.handlers import load_stage
+from s2s_pipelines.server import memory
 from s2s_pipelines.server.capacity import Capacity
 from s2s_pipelines.server.metrics import Metrics
 from s2s_pipelines.server.registry import CallRegistry
@@ -60,6 +61,7 @@ class Models:
         else:
             self.assistant = self.assistant or BaseAssistant(self.config)
             self.metrics.watch(self.assistant)
+            self.assistant.on_event(memory.count_ended_calls)
             capacity = Capacity.choose(self.config.server.max_calls, self.assistant.stage_limits)
             self.calls.capacity = capacity
             log.info("Calls at once: %d, %s", capacity.calls, capacity.reason)

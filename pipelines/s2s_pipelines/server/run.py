@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import ipaddress
 import logging
 import os
@@ -19,6 +18,7 @@ import uvicorn
 from s2s import S2SError
 from s2s_pipelines.config import Config
 from s2s_pipelines.loading.assistant import BaseAssistant
+from s2s_pipelines.server import memory
 from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import create_app
 from s2s_pipelines.server.models import Models
@@ -59,7 +59,7 @@ def run(
                 failures.append(error)
                 server.should_exit = True
             else:
-                gc.freeze()  # a full collection over the models' objects would stall every stream
+                memory.freeze_models()
                 while not server.started:  # quick models can be ready before the port and the signals are
                     time.sleep(0.01)
                 where = " or ".join(f"{url}/v1/audio/speech" if tts_only else url for url in urls)

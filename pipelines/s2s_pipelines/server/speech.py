@@ -13,7 +13,7 @@ from s2s.transports.speech.http import SpeechEndpoint, refusal
 from s2s.transports.speech.live import serve_live
 from s2s.transports.speech.requests import OPENAI_MODELS
 from s2s.transports.speech.service import SpeechService
-from s2s_pipelines.server import access
+from s2s_pipelines.server import access, memory
 from s2s_pipelines.server.models import Models
 
 _PATH = "/v1/audio/speech"
@@ -23,7 +23,13 @@ def mount_speech(app: FastAPI, models: Models) -> None:
     load_rules()  # so that no request waits for it
     config = models.config
     model = config.tts.options.get("model") or config.tts.type
-    service = SpeechService(lambda: models.tts, model, config.server.max_speech_requests, config.pronounce)
+    service = SpeechService(
+        lambda: models.tts,
+        model,
+        config.server.max_speech_requests,
+        config.pronounce,
+        memory.postpone_collections,
+    )
     endpoint: Any = SpeechEndpoint(service)
 
     async def admit(inner: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,6 +1,5 @@
 """What the speech routes share: the handler, its name, and the count of admitted requests."""
 
-import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
@@ -13,9 +12,6 @@ from s2s.privacy.credentials import redact
 from s2s.transports.speech.encoder_pool import EncoderPool
 from s2s.transports.speech.requests import OPENAI_MODELS
 from s2s.transports.speech.synthesis import Synthesis
-
-_USUAL_THRESHOLD = gc.get_threshold()[0]
-_BUSY_THRESHOLD = 100_000  # more objects than a full load of requests holds
 
 
 class NotReady(S2SError):
@@ -31,7 +27,10 @@ class SpeechService:
         model: str,
         max_requests: int,
         pronounce: Mapping[str, str],
+        postpone_gc: Callable[[bool], object],
     ) -> None:
+        """`postpone_gc` is told whether requests are running and none of them leaves cyclic garbage."""
+        self._postpone_gc = postpone_gc
         self.pronounce = pronounce
         self.encoders = EncoderPool()
         self._configured_model = model
@@ -64,7 +63,7 @@ class SpeechService:
             start()
             self._admitted.add(synthesis)
             synthesis.ended.add_done_callback(lambda _: self._release(synthesis))
-            self._pace_collector()
+            self._report_load()
             yield
         except StageError as error:
             if self.tts().ready:
@@ -75,13 +74,11 @@ class SpeechService:
 
     def _release(self, synthesis: Synthesis) -> None:
         self._admitted.discard(synthesis)
-        self._pace_collector()
+        self._report_load()
 
-    def _pace_collector(self) -> None:
-        """A garbage collection stalls every stream, so it is put off while no request has a thread.
-        Those encode in this process, and PyAV leaves 100 KB for each in a few objects."""
-        clean = self._admitted and all(synthesis.direct for synthesis in self._admitted)
-        gc.set_threshold(_BUSY_THRESHOLD if clean else _USUAL_THRESHOLD)
+    def _report_load(self) -> None:
+        # A request on a thread encodes in this process, where PyAV leaves 100 KB in reference cycles.
+        self._postpone_gc(bool(self._admitted) and all(synthesis.direct for synthesis in self._admitted))
 
 
 def _short(model: str) -> str:

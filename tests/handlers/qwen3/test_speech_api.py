@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from websockets.sync.client import connect
 
-from s2s.transports.speech import service, synthesis
+from s2s.transports.speech import synthesis
+from s2s_pipelines.server import memory
 from tests.handlers.qwen3.script import FRAME
 from tests.handlers.qwen3.speaking import speak
 from tests.transports.speech.rig import PATH, ask, decode, raw_request, serving, until
@@ -128,7 +129,7 @@ def test_no_request_leaves_a_cycle_whether_served_refused_or_left(server, http, 
 
 
 def test_garbage_collection_is_put_off_only_while_no_request_has_a_thread(server, tts, gate):
-    usual = service._USUAL_THRESHOLD, *gc.get_threshold()[1:]
+    usual = memory._USUAL_THRESHOLD, *gc.get_threshold()[1:]
     with raw_request(server[0], "One.", **ENDLESS):
         until(lambda: gc.get_threshold() > usual)
         with connect(f"ws://{server[0]}{PATH}/ws", subprotocols=["nari.speech.v1"], proxy=None) as live:
