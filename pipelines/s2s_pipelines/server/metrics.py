@@ -2,7 +2,6 @@
 
 import json
 import logging
-import threading
 import time
 from dataclasses import asdict
 from functools import partial
@@ -20,6 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from s2s import events
 from s2s.call.call import Call
+from s2s.jobs import counts
 from s2s_pipelines.loading.assistant import BaseAssistant
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Metrics:
         self._backlog = gauge("backlog_seconds", "Audio not yet heard, in the call that is furthest behind.")
         jobs = gauge("jobs", "Jobs at work or waiting.", ["stage"])
         for stage in ("stt", "turn", "llm", "tts"):
-            jobs.labels(stage).set_function(partial(_count_threads, f"s2s-{stage}"))
+            jobs.labels(stage).set_function(partial(counts.running, stage))
 
     def watch(self, assistant: BaseAssistant) -> None:
         assistant.on_event(self._count)
@@ -146,7 +146,3 @@ def _parts(delays: events.Delays) -> dict[str, int]:
 def _quoted(text: str) -> str:
     """Words must not end the line, or steer a terminal."""
     return json.dumps(text, ensure_ascii=not text.isprintable())
-
-
-def _count_threads(name: str) -> int:
-    return sum(thread.name == name for thread in threading.enumerate())

@@ -9,6 +9,7 @@ from typing import Any
 from s2s.audio import silence
 from s2s.errors import Failure, Overloaded, StageError
 from s2s.handler import Handler, SpeaksWithoutWaiting
+from s2s.jobs import counts
 from s2s.jobs.chain import Chain, Link
 from s2s.jobs.job import Job
 from s2s.jobs.step import Run, close
@@ -65,6 +66,8 @@ class Synthesis:
             encoder = encoders.open(self._format, self._speed)
             self._job.on_cancel(encoder.close)
             self._direct = _encode_remotely(audio, encoder)
+        counts.started("tts")
+        self._job.on_cancel(partial(counts.ended, "tts"))
 
     def start_live(self, fragments: Iterable[Text], before: Sequence[Link]) -> None:
         """Speak a text that is still arriving."""

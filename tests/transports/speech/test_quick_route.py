@@ -89,6 +89,13 @@ def test_neither_a_served_request_nor_one_that_is_left_leaves_a_cycle(http, quic
         gc.enable()
 
 
+def test_a_request_with_no_thread_counts_as_a_job(http, quicken):
+    quicken()
+    with http.stream("POST", PATH, json=ask("pause")):
+        wait_until(lambda: 's2s_jobs{stage="tts"} 1' in http.get("/metrics").text)
+    wait_until(lambda: 's2s_jobs{stage="tts"} 0' in http.get("/metrics").text)
+
+
 def start(pool, text="Hello."):
     speech = synthesis.Synthesis(QuickTTS(), Settings(), "mp3")
     speech.start([Sentence(text, text)], pool)
