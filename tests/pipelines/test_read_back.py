@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+from starlette.testclient import TestClient
 
 from s2s import Audio, S2SError, Transcript
 from s2s.call import apology
@@ -14,6 +15,8 @@ from s2s_handlers.tts.piper import PiperTTS
 from s2s_pipelines import Assistant
 from s2s_pipelines.config import load_config, presets
 from s2s_pipelines.loading import read_back
+from s2s_pipelines.server.app import create_app
+from s2s_pipelines.server.models import Models
 from tests.fakes import fake_config, tone
 from tests.handlers.qwen3.conftest import checkpoint  # noqa: F401
 
@@ -144,5 +147,7 @@ def test_a_real_engine_that_makes_noise_gives_way_to_piper(checkpoint, tmp_path,
     config = fake_config().model_copy(update={"preset": "mac", "stt": real.stt, "tts": real.tts})
     with Assistant(config) as assistant:
         assert isinstance(assistant.tts, PiperTTS) and assistant.ready
+        app = create_app(Models(config, tts=assistant.tts, tts_only=True))
+        assert TestClient(app).get("/v1/models").json()["data"][0]["id"] == "piper"
     [verdict] = tmp_path.glob("s2s/read-back/*.json")
     assert json.loads(verdict.read_text())["understood"] is False

@@ -23,6 +23,8 @@ _TIMED_TEXT = "21, 22, 23."  # numbers, which a voice of any language can say
 
 
 class PiperTTS(Handler[Text, Text | Audio]):
+    model_name = "piper"  # the config names another model when Piper replaces one that failed
+
     def __init__(
         self,
         voice: str = "en_US-ljspeech-medium",
