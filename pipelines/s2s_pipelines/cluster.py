@@ -24,8 +24,9 @@ from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
 from s2s_pipelines.server import memory
 from s2s_pipelines.server.access import require_strong_key
-from s2s_pipelines.server.app import Models, create_app
+from s2s_pipelines.server.app import create_app
 from s2s_pipelines.server.capacity import PROCESS_CALLS
+from s2s_pipelines.server.models import Models
 from s2s_pipelines.server.run import api_key
 
 __all__ = ["app"]

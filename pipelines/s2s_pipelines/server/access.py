@@ -1,4 +1,4 @@
-"""Who may use the server: the key, the Origin and Host checks, and the size of a request."""
+"""Who may use the server: the key, and the Origin and Host checks."""
 
 import hmac
 import ipaddress
@@ -8,17 +8,15 @@ from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from s2s import S2SError
+from s2s.transports.api_errors import error_response
 from s2s.transports.realtime.requests import Refusal
 from s2s_pipelines.server.client_secrets import ClientSecrets
 
 STOPPING = "server_stopping", "The server is stopping, and takes no new work."
-MAX_BODY_BYTES = 2**20
-_TOO_LARGE = f"A request's body may hold at most {MAX_BODY_BYTES:,} bytes."
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."  # a browser's WebSocket cannot set a header
 _HEALTH_CHECKS = ("/health", "/ready")
 _CALL_ROUTES = re.compile(r"/v1/realtime(/calls(/[^/]+/hangup)?)?")  # all that a client secret opens
@@ -35,14 +33,6 @@ def require_strong_key(key: str | None, allow_unauthenticated: bool, exposure: s
         raise S2SError(f"{exposure} A key of under {_MIN_KEY_CHARS} characters could be guessed. {advice}.")
     if key == _PUBLISHED_KEY:
         raise S2SError(f"{exposure} Its key is an example that anyone can look up. {advice}.")
-
-
-def refusal(status: int, code: str | None, message: str, param: str | None = None) -> JSONResponse:
-    """An error in the shape that OpenAI's clients read."""
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
-    error = {"type": kind, "code": code, "message": message, "param": param}
-    return JSONResponse({"error": error}, status, headers.get(status))
 
 
 class Gate:
@@ -65,7 +55,7 @@ class Gate:
         elif refused := self._check(scope):
             await refused(scope, receive, send)
         else:
-            await self._app(scope, _limited(receive) if scope["type"] == "http" else receive, send)
+            await self._app(scope, receive, send)
 
     def _check(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
@@ -73,18 +63,18 @@ class Gate:
         # A page that points its own name at this address still lacks the key, so a key allows any name.
         if not self._key and not self._is_ours(host):
             advice = "Add its origin to server.allowed_origins, or set S2S_API_KEY."
-            return refusal(403, "host_not_allowed", f"This server does not answer to {host!r}. {advice}")
+            return error_response(
+                403, "host_not_allowed", f"This server does not answer to {host!r}. {advice}"
+            )
         if origin and origin.partition("://")[2] != host and not self._origins & {origin, "*"}:
             message = f"Pages at {origin!r} may not use this server. Add it to server.allowed_origins."
-            return refusal(403, "origin_not_allowed", message)
+            return error_response(403, "origin_not_allowed", message)
         is_page = scope["path"] == "/" or scope["path"].startswith("/page/")
         if not is_page:
             try:
                 self._authorize(scope, _offered_keys(scope, headers))
             except Refusal as error:
-                return refusal(401, error.code, str(error))
-        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return refusal(413, "request_too_large", _TOO_LARGE)
+                return error_response(401, error.code, str(error))
         return None
 
     def _authorize(self, scope: Scope, offers: list[str]) -> None:
@@ -118,18 +108,3 @@ def _offered_keys(scope: Scope, headers: Headers) -> list[str]:
         if protocol.startswith(_KEY_SUBPROTOCOL):
             offers.append(unquote(protocol.removeprefix(_KEY_SUBPROTOCOL)))
     return offers
-
-
-def _limited(receive: Receive) -> Receive:
-    """A chunked body declares no length, so count it as it comes."""
-    size = 0
-
-    async def counted() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > MAX_BODY_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
-        return message
-
-    return counted

@@ -7,12 +7,13 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
-from s2s_pipelines.server.access import Gate, refusal
+from s2s.transports.api_errors import error_response
+from s2s.transports.speech.http import MAX_BODY_BYTES as MAX_SPEECH_BYTES
+from s2s_pipelines.server.access import Gate
+from s2s_pipelines.server.body_limit import BodyLimit
 from s2s_pipelines.server.client_secrets import ClientSecrets
 from s2s_pipelines.server.models import Models
-from s2s_pipelines.server.speech import mount_speech
-
-__all__ = ["Models", "create_app"]
+from s2s_pipelines.server.speech import SPEECH_PATH, mount_speech
 
 
 def create_app(models: Models, key: str | None = None) -> FastAPI:
@@ -39,7 +40,7 @@ def create_app(models: Models, key: str | None = None) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> JSONResponse:
-        return refusal(error.status_code, None, f"{request.method} {request.url.path}: {error.detail}")
+        return error_response(error.status_code, None, f"{request.method} {request.url.path}: {error.detail}")
 
     mount_speech(app, models)
     if not models.tts_only:
@@ -49,6 +50,7 @@ def create_app(models: Models, key: str | None = None) -> FastAPI:
         app.include_router(calls_router(models, secrets))
         app.include_router(page_router(models.config))
 
+    app.add_middleware(BodyLimit, limits_by_path={SPEECH_PATH: MAX_SPEECH_BYTES})
     models.metrics.mount(app)
     origins = [origin.lower().rstrip("/") for origin in server.allowed_origins]
     app.add_middleware(Gate, key=key, secrets=secrets, host=server.host, allowed_origins=origins)

@@ -13,6 +13,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
 from s2s import S2SError
+from s2s.transports.api_errors import error_response
 from s2s.transports.realtime.announcer import encode_error, new_id
 from s2s.transports.realtime.requests import Refusal, read_json, validate
 from s2s.transports.realtime.session import Connect, Peer, Session
@@ -20,7 +21,6 @@ from s2s.transports.realtime.setup import Setup
 from s2s.transports.realtime.websocket import WebSocketCall
 from s2s_pipelines.config import Config
 from s2s_pipelines.server import memory
-from s2s_pipelines.server.access import refusal
 from s2s_pipelines.server.capacity import WEBRTC_COST
 from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest
 from s2s_pipelines.server.models import Models
@@ -95,9 +95,9 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
             call = answer_webrtc(functools.partial(_admit, models, request, changes))
             answer = await call.answer(offer)
         except Refusal as error:
-            return refusal(_STATUS.get(error.code, 400), error.code, str(error), error.param)
+            return error_response(_STATUS.get(error.code, 400), error.code, str(error), error.param)
         except S2SError as error:
-            return refusal(400, "invalid_offer", str(error), "sdp")
+            return error_response(400, "invalid_offer", str(error), "sdp")
         call_id, task = call.session.line.id, asyncio.create_task(call.run())
         running.add(task)
         task.add_done_callback(running.discard)
@@ -107,7 +107,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
     @router.post("/v1/realtime/calls/{call_id}/hangup")
     async def hang_up(call_id: str) -> Response:
         if not await models.hang_up(call_id):
-            return refusal(404, "call_not_found", "There is no such call; it may have ended.")
+            return error_response(404, "call_not_found", "There is no such call; it may have ended.")
         return Response()
 
     @router.post("/v1/realtime/client_secrets")
@@ -118,7 +118,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
             session = setup.describe(new_id("sess"), setup.first_config().settings)
             value, expires_at = secrets.make(asked)
         except Refusal as error:
-            return refusal(_STATUS.get(error.code, 400), error.code, str(error), error.param)
+            return error_response(_STATUS.get(error.code, 400), error.code, str(error), error.param)
         answer = {"value": value, "expires_at": expires_at, "session": session}
         return JSONResponse(answer, headers={"Cache-Control": "no-store"})
 

@@ -9,14 +9,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from s2s import S2SError
 from s2s.text import load_rules
-from s2s.transports.speech.http import SpeechEndpoint, refusal
+from s2s.transports.api_errors import error_response
+from s2s.transports.speech.http import SpeechEndpoint, response_for
 from s2s.transports.speech.live import serve_live
 from s2s.transports.speech.requests import OPENAI_MODELS
 from s2s.transports.speech.service import SpeechService
 from s2s_pipelines.server import access, memory
 from s2s_pipelines.server.models import Models
 
-_PATH = "/v1/audio/speech"
+SPEECH_PATH = "/v1/audio/speech"
 
 
 def mount_speech(app: FastAPI, models: Models) -> None:
@@ -34,11 +35,11 @@ def mount_speech(app: FastAPI, models: Models) -> None:
 
     async def admit(inner: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         """A server that is draining waits for its speech requests, and takes no more."""
-        if not scope.get("path", "").startswith(_PATH):
+        if not scope.get("path", "").startswith(SPEECH_PATH):
             return await inner(scope, receive, send)
         if models.calls.draining:
-            return await access.refusal(503, *access.STOPPING)(scope, receive, send)
-        direct = (scope.get("method"), scope["path"]) == ("POST", _PATH)  # routing takes 0.2 ms
+            return await error_response(503, *access.STOPPING)(scope, receive, send)
+        direct = (scope.get("method"), scope["path"]) == ("POST", SPEECH_PATH)  # routing takes 0.2 ms
         models.speech_requests += 1
         try:
             await (endpoint if direct else inner)(scope, receive, send)
@@ -46,9 +47,9 @@ def mount_speech(app: FastAPI, models: Models) -> None:
             models.speech_requests -= 1
 
     app.add_middleware(lambda inner: partial(admit, inner))
-    app.add_route(_PATH, endpoint, methods=["POST"])  # so that another method gets 405
+    app.add_route(SPEECH_PATH, endpoint, methods=["POST"])  # so that another method gets 405
 
-    @app.websocket(f"{_PATH}/ws")
+    @app.websocket(f"{SPEECH_PATH}/ws")
     async def live(socket: WebSocket) -> None:
         await serve_live(socket, service)
 
@@ -65,7 +66,7 @@ def mount_speech(app: FastAPI, models: Models) -> None:
         try:
             names = list(service.tts().voices)
         except S2SError as error:
-            return refusal(error)
+            return response_for(error)
         # `voices` is the form that chat front ends such as Open WebUI read.
         entries = [{"id": name, "name": name} for name in names]
         return JSONResponse({"voices": entries, "default": names[0] if names else None})

@@ -11,6 +11,7 @@ from typing import Any
 
 from s2s import events
 from s2s.messages import Message, ToolCall, Usage
+from s2s.transports.api_errors import error_object
 from s2s.transports.realtime.items import MAX_ITEMS, Item, Items, Json
 from s2s.transports.realtime.options import ReplyOptions
 
@@ -39,8 +40,7 @@ def encode(kind: str, **fields: Any) -> str:
 def encode_error(
     code: str, message: str, param: str | None = None, event_id: str | None = None, *, ours: bool = False
 ) -> str:
-    kind = "server_error" if ours else "invalid_request_error"
-    error = {"type": kind, "code": code, "message": message, "param": param, "event_id": event_id}
+    error = {**error_object(code, message, param, server_error=ours), "event_id": event_id}
     return encode("error", error=error)
 
 

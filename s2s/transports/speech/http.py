@@ -9,23 +9,25 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from s2s.errors import Overloaded, S2SError, SettingError
 from s2s.text import spoken_language
+from s2s.transports.api_errors import error_object, error_response
 from s2s.transports.speech.encoding import MEDIA_TYPES, RATE, join
 from s2s.transports.speech.requests import SpeechRequest, parse
 from s2s.transports.speech.service import NotReady, SpeechService, explain
 from s2s.transports.speech.synthesis import Synthesis
 
-MAX_BODY_BYTES = 128 * 1024
+MAX_BODY_BYTES = 128 * 1024  # the server enforces it
 CLIENT_TIMEOUT_SECONDS = 60.0  # to send the body, or to make room for a chunk
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}  # clients require the keys
-
-
-class _TooLarge(S2SError):
-    pass
+_STATUS_AND_CODE: dict[type[S2SError], tuple[int, str]] = {
+    SettingError: (400, "invalid_value"),
+    Overloaded: (429, "overloaded"),
+    NotReady: (503, "not_ready"),
+}
 
 
 class SpeechEndpoint:
@@ -57,26 +59,18 @@ class SpeechEndpoint:
                     finally:
                         watch.cancel()
             except S2SError as error:
-                await refusal(error)(scope, receive, send)
+                await response_for(error)(scope, receive, send)
 
 
-def refusal(error: S2SError) -> Response:
-    """OpenAI's clients read `error`, and Nari's read `detail`."""
-    status, details = _describe(error)
-    headers = {"Retry-After": "1"} if status in (429, 503) else None
-    return JSONResponse({"error": details, "detail": details["message"]}, status, headers)
+def response_for(error: S2SError) -> Response:
+    return error_response(*_describe(error))
 
 
-def _describe(error: S2SError) -> tuple[int, dict[str, Any]]:
+def _describe(error: S2SError) -> tuple[int, str, str, str | None]:
+    """The status, the code, the message, and the field at fault."""
     error, message = explain(error)
-    status, code = {
-        SettingError: (400, "invalid_value"),
-        _TooLarge: (413, "request_too_large"),
-        Overloaded: (429, "overloaded"),
-        NotReady: (503, "not_ready"),
-    }.get(type(error), (500, "generation_failed"))
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    return status, {"type": kind, "code": code, "message": message, "param": getattr(error, "field", None)}
+    status, code = _STATUS_AND_CODE.get(type(error), (500, "generation_failed"))
+    return status, code, message, error.field if isinstance(error, SettingError) else None
 
 
 async def _read_body(receive: Receive) -> bytes:
@@ -87,8 +81,6 @@ async def _read_body(receive: Receive) -> bytes:
             if message["type"] == "http.disconnect":
                 raise ConnectionError
             body += message.get("body", b"")
-            if len(body) > MAX_BODY_BYTES:
-                raise _TooLarge(f"A speech request may hold at most {MAX_BODY_BYTES:,} bytes.")
             if not message.get("more_body"):
                 return body.removeprefix(b"\xef\xbb\xbf")  # a file saved on Windows, sent as it is
 
@@ -127,7 +119,8 @@ async def _stream(request: SpeechRequest, synthesis: Synthesis, send: Send) -> N
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
             chunk = await synthesis.read()
     except S2SError as error:
-        ending = {"type": "error", "error": _describe(error)[1]}
+        status, code, message, param = _describe(error)
+        ending = {"type": "error", "error": error_object(code, message, param, server_error=status >= 500)}
         if not sse:
             return  # unfinished, so the connection drops and the client knows that audio is missing
     await send({"type": "http.response.body", "body": _event(ending) if sse else b""})

@@ -195,8 +195,9 @@ def test_a_body_that_is_no_json_object(http, tts, body):
 
 def test_body_size_is_limited_with_or_without_a_length(http, tts):
     padded = b'{"input": "Hi."}' + b" " * endpoint.MAX_BODY_BYTES
-    assert http.post(PATH, content=padded).status_code == 413
-    assert http.post(PATH, content=iter([padded])).status_code == 413
+    for content in (padded, iter([padded])):
+        refused = http.post(PATH, content=content)
+        assert refused.status_code == 413 and "131,072 bytes" in refused.json()["error"]["message"]
     assert http.post(PATH, content=json.dumps(ask("😀" * 4096, instructions="😀" * 4096))).status_code == 200
 
 
