@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from s2s import Handler, S2SError, Settings, Text, ToolCall, Usage, events
-from s2s.call import stages
 from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
 from s2s.call.tools import ServerTool
@@ -27,12 +26,12 @@ NOTHING_SAID = {
 
 
 class Reciting(Handler):
-    def __init__(self, parts, pause=0):
+    def __init__(self, parts, pause=lambda: None):
         self.parts, self.pause = parts, pause
 
     def process(self, items, job):
         for part in self.parts:
-            job.sleep(self.pause)
+            self.pause()
             if job.cancelled:
                 return
             if part is BREAK:
@@ -72,10 +71,9 @@ def test_an_llm_that_calls_tools_for_ever_fails_after_five_rounds(caller):
     [([], Text("\n")), ([Text("Well.")], Text("\n")), (THOUGHT[:2], Text("Hm. ")), ([], None)],
     ids=["blank lines", "blank lines after a word", "reasoning", "keep_alive"],
 )
-def test_a_stream_that_never_gets_to_a_word_times_out(caller, monkeypatch, start, endless):
-    monkeypatch.setattr(stages, "_MAX_REASONING_SECONDS", 0.1)
-    llm = Reciting(itertools.chain(start, itertools.repeat(endless)), pause=0.001)
-    user = caller(llm=llm, timeouts={id(llm): 0.05})
+def test_a_stream_that_never_gets_to_a_word_times_out(caller, clock, start, endless):
+    llm = Reciting(itertools.chain(start, itertools.repeat(endless)), pause=lambda: clock.advance(0.5))
+    user = caller(llm=llm, clock=clock, timeouts={id(llm): 1})
     assert ended(user).outcome == "failed" and "timed out" in user.wait(events.Fault).message
 
 

@@ -55,9 +55,9 @@ def test_a_back_end_that_is_dead_at_start_counts_unless_it_has_a_fallback(load):
     assert load("llm", backend.address, f"fallback={FIXED}:FixedLLM").status == "ready"
 
 
-def test_the_time_that_the_llm_hangs_is_booked_to_the_llm(caller, jam):
-    llm = Flaky(RecordingLLM(), jam.wait)
-    user = caller(rules=Rules(apology=APOLOGY), timeouts={id(llm): 0.2}, llm=llm)
+def test_the_time_that_the_llm_hangs_is_booked_to_the_llm(caller, clock, hang):
+    llm = Flaky(RecordingLLM(), hang)
+    user = caller(rules=Rules(apology=APOLOGY), clock=clock, timeouts={id(llm): 1}, llm=llm)
     user.call.ask("Hello")
     ended, _ = heard(user)
-    assert user.wait(events.Fault).stage == "llm" and ended.delays.llm_ms >= 200
+    assert user.wait(events.Fault).stage == "llm" and ended.delays.llm_ms >= 1000

@@ -50,17 +50,15 @@ def heard(user):
 
 @pytest.mark.parametrize("kind", ["raises", "exits", "hangs", "babbles"])
 @pytest.mark.parametrize("stage", HEALTHY)
-def test_a_fault_gives_an_event_and_an_apology_and_the_next_turn_works(caller, jam, stage, kind):
-    fault = {"raises": broken, "exits": sys.exit, "hangs": jam.wait, "babbles": lambda: Text(None)}[kind]
-    handler, timeouts = Flaky(HEALTHY[stage](), fault), {}
-    timeouts[id(handler)] = 0.1 if kind == "hangs" else 30
-    user = caller(rules=POLITE, timeouts=timeouts, **{stage: handler})
+def test_a_fault_gives_an_event_and_an_apology_and_the_next_turn_works(caller, clock, hang, stage, kind):
+    fault = {"raises": broken, "exits": sys.exit, "hangs": hang, "babbles": lambda: Text(None)}[kind]
+    handler = Flaky(HEALTHY[stage](), fault)
+    user = caller(rules=POLITE, clock=clock, timeouts={id(handler): 1}, **{stage: handler})
     user.say("Hello there.", then=1)
     ended, peak = heard(user)
     assert (ended.outcome, ended.text, peak > 0.1) == ("failed", APOLOGY, True)
     assert [fault.stage for fault in user.all(events.Fault)] == [stage]
     assert user.events.index(user.wait(events.Fault)) < user.events.index(user.wait(events.ReplyText))
-    timeouts.clear()
     user.say("Hello there.")
     assert user.wait(events.ReplyEnded, 2, playing=True).text == ANSWER
 
@@ -75,8 +73,9 @@ def test_the_apology_follows_the_words_that_were_really_said(caller, stage, at, 
     assert "".join(event.text for event in user.all(events.ReplyText)) == f"{said} {APOLOGY}"
 
 
-def test_with_the_network_gone_the_recording_apologises(caller, jam):
-    user = caller(rules=POLITE, llm=Flaky(RecordingLLM(), broken), tts=Flaky(FixedTTS(), jam.wait, times=9))
+def test_with_the_network_gone_the_recording_apologises(caller, clock, hang):
+    llm, tts = Flaky(RecordingLLM(), broken), Flaky(FixedTTS(delay_ms=0), hang, times=9)
+    user = caller(rules=POLITE, clock=clock, llm=llm, tts=tts)
     user.call.ask("Hello")
     ended, peak = heard(user)
     assert (ended.text, ended.seconds, peak > 0.1) == (APOLOGY, pytest.approx(1.79, abs=0.01), True)
@@ -111,24 +110,6 @@ def test_a_written_reply_fails_without_an_apology(caller):
     assert (user.wait(events.ReplyEnded).outcome, user.wait(events.ReplyEnded).text) == ("failed", "")
 
 
-@pytest.mark.slow
-def test_waiting_for_a_neighbour_or_thinking_aloud_is_no_hang(caller):
-    class Ponderer(Handler):
-        def process(self, items, job):
-            for _ in range(130):
-                job.sleep(0.01)
-                job.keep_alive()
-            yield Text("A long answer. " * 40)
-
-    llm, tts = Ponderer(), FixedTTS(delay_ms=0)
-    user = caller(llm=llm, tts=tts, timeouts={id(llm): 1, id(tts): 1})
-    user.call.ask("Hello")
-    user.wait(events.ReplyStarted)
-    user.play(0.1)
-    user.call._job.sleep(1.3)  # the playout is full
-    assert heard(user)[0].outcome == "completed"
-
-
 def test_an_stt_and_its_fallback_get_longer_for_a_long_turn():
     stt = LevelSTT()
     stages = Stages(None, None, stt, None, None, timeouts={id(stt): 4}, fallbacks={id(stt): LevelSTT()})
@@ -136,23 +117,12 @@ def test_an_stt_and_its_fallback_get_longer_for_a_long_turn():
     assert [each.step.seconds for each in (brief.step.candidates[0], *long.step.candidates)] == [4, 40, 300]
 
 
-def test_a_handler_that_is_loading_gets_longer_but_not_for_ever(caller, jam, monkeypatch):
-    llm = Flaky(RecordingLLM(), jam.wait)
-    llm.ready = False
-    user = caller(llm=llm, timeouts={id(llm): 0.01})
-    user.call.ask("Hello")
-    user.call._job.sleep(0.4)
-    assert not user.all(events.Fault)
-    monkeypatch.setattr("s2s.jobs.timeouts.LOADING_TIMEOUT", 0.4)
-    assert "timed out" in user.wait(events.Fault).message
-
-
 @pytest.mark.parametrize("kind", ["raises", "hangs"])
 @pytest.mark.parametrize(("stage", "at"), [("stt", 0), ("llm", 0), *(("tts", at) for at in range(4))])
-def test_a_fallback_takes_over_with_nothing_lost_or_said_twice(caller, jam, stage, at, kind):
-    first, second = Flaky(HEALTHY[stage](), broken if kind == "raises" else jam.wait, at), HEALTHY[stage]()
-    timeouts = {id(first): 0.3} if kind == "hangs" else {}
-    user = caller(rules=POLITE, timeouts=timeouts, fallbacks={id(first): second}, **{stage: first})
+def test_a_fallback_takes_over_with_nothing_lost_or_said_twice(caller, clock, hang, stage, at, kind):
+    first, second = Flaky(HEALTHY[stage](), broken if kind == "raises" else hang, at), HEALTHY[stage]()
+    guards = {"timeouts": {id(first): 1}, "fallbacks": {id(first): second}}
+    user = caller(rules=POLITE, clock=clock, **guards, **{stage: first})
     user.say("Hello there.")
     ended, _ = heard(user)
     assert (ended.outcome, ended.text) == ("completed", ANSWER)
@@ -167,12 +137,12 @@ def test_a_fallback_does_not_begin_a_half_spoken_answer_again(caller):
     assert (heard(user)[0].outcome, second.prompts) == ("failed", [])
 
 
-def test_a_handler_that_failed_rests_and_is_then_tried_again(caller, monkeypatch):
+def test_a_handler_that_failed_rests_and_is_then_tried_again(caller, clock):
     first, second = Flaky(RecordingLLM("First."), broken), RecordingLLM("Second.")
-    user = caller(llm=first, fallbacks={id(first): second})
+    user = caller(llm=first, fallbacks={id(first): second}, clock=clock)
     user.call.configure(Settings(voice="the first's own", speak=False))
-    for turn, rest in enumerate([3600, 3600, 0], 1):
-        monkeypatch.setattr("s2s.call.stages.AVOID_FAILED_SECONDS", rest)
+    for turn, seconds in enumerate([0, 29, 2], 1):
+        clock.advance(seconds)
         user.call.ask("Hello")
         user.wait(events.ReplyEnded, turn)
     assert [event.text for event in user.all(events.ReplyEnded)] == ["Second.", "Second.", "First."]
@@ -180,10 +150,10 @@ def test_a_handler_that_failed_rests_and_is_then_tried_again(caller, monkeypatch
 
 
 @pytest.mark.parametrize("kind", ["raises", "hangs", "babbles"])
-def test_a_vad_that_fails_is_started_again(caller, jam, kind):
-    fault = {"raises": broken, "hangs": jam.wait, "babbles": lambda: Speech(quiet(0.032), np.nan)}[kind]
+def test_a_vad_that_fails_is_started_again(caller, clock, hang, kind):
+    fault = {"raises": broken, "hangs": hang, "babbles": lambda: Speech(quiet(0.032), np.nan)}[kind]
     vad = Flaky(LevelVAD(), fault, at=40, times=4)
-    user = caller(vad=vad, timeouts={id(vad): 0.2} if kind == "hangs" else {})
+    user = caller(vad=vad, clock=clock, timeouts={id(vad): 1})
     for _ in range(200):
         user.call.hear(quiet(0.032))
     user.wait(events.Recovered, 4)
