@@ -7,7 +7,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -25,8 +24,8 @@ __all__ = ["check_handler"]
 
 Pause = Literal["between its inputs", "at its first output"]
 _PAUSES: tuple[Pause, ...] = ("between its inputs", "at its first output")
-_ROUNDS = 3  # of cancelled jobs: a leak grows with each, and a pool does not
-_YIELDS = {
+_ROUNDS = 3  # of cancelled jobs: a leak grows with each round, but a pool does not
+_OUTPUT_CHECKS = {
     "before_vad": only(Audio),
     "vad": only(Speech),
     "turn": only(Finished),
@@ -50,15 +49,15 @@ def check_handler(
     `stage` is the handler's key in a config, such as "tts" or "after_llm". `inputs` replaces the items of
     the two jobs. A handler whose output is random needs `repeatable=False`, and sharing then goes unseen.
     """
-    if stage not in _YIELDS:
-        raise ValueError(f"There is no stage {stage!r}. Choose from: {', '.join(_YIELDS)}.")
+    if stage not in _OUTPUT_CHECKS:
+        raise ValueError(f"There is no stage {stage!r}. Choose from: {', '.join(_OUTPUT_CHECKS)}.")
     one, other = inputs or _examples(stage)
-    given: list[weakref.ref[Job]] = []
+    seen_jobs: list[weakref.ref[Job]] = []
 
     def start(items: Sequence[Any], pause: Pause | None = None) -> _Trial:
-        return _Trial(handler, stage, items, settings, pause, timeout, given)
+        return _Trial(handler, stage, items, settings, pause, timeout, seen_jobs)
 
-    def alone(items: Sequence[Any]) -> list[Any]:
+    def run_alone(items: Sequence[Any]) -> list[Any]:
         outputs = start(items).finish("alone")
         _check_contract(stage, items, outputs)
         return outputs
@@ -68,7 +67,7 @@ def check_handler(
         if repeatable and not _same(outputs, expected):
             raise AssertionError(f"Jobs share state: one gave another result {when}.{advice}")
 
-    expected_one, expected_other = alone(one), alone(other)
+    expected_one, expected_other = run_alone(one), run_alone(other)
     compare(start(one), expected_one, "after another", " If it is random, seed it or pass repeatable=False.")
     first, second = start(one), start(other)
     compare(first, expected_one, "beside another")
@@ -88,10 +87,12 @@ def check_handler(
             with start(one, pause) as cancelled:
                 cancelled.cancel()
     compare(start(one), expected_one, "after others were cancelled")
-    patience = min(timeout, 10)
-    _await(lambda: threading.active_count() - threads < _ROUNDS, patience, "Jobs leave threads running.")
-    _await(lambda: _open_files() - files < _ROUNDS, patience, "Jobs leave files or sockets open.")
-    _await(lambda: _living(given) < _ROUNDS, patience, "The handler keeps its jobs after they have ended.")
+    wait = min(timeout, 10)
+    _wait_until(lambda: threading.active_count() - threads < _ROUNDS, wait, "Jobs leave threads running.")
+    _wait_until(lambda: _open_files() - files < _ROUNDS, wait, "Jobs leave files or sockets open.")
+    _wait_until(
+        lambda: _count_alive(seen_jobs) < _ROUNDS, wait, "The handler keeps its jobs after they have ended."
+    )
 
 
 class _Trial(Handler[Any, Any]):
@@ -105,25 +106,20 @@ class _Trial(Handler[Any, Any]):
         settings: Settings | None,
         pause: Pause | None,
         timeout: float,
-        given: list[weakref.ref[Job]],
+        seen_jobs: list[weakref.ref[Job]],
     ) -> None:
-        self._handler, self._items, self._pause, self._timeout, self._given = (
-            handler,
-            items,
-            pause,
-            timeout,
-            given,
-        )
+        self._handler, self._items, self._pause = handler, items, pause
+        self._timeout, self._seen_jobs = timeout, seen_jobs
         self._copies = copy.deepcopy(list(items))
         self._outputs: list[Any] = []
         self._error: StageError | None = None
         self._paused, self._resumed, self._ended = threading.Event(), threading.Event(), threading.Event()
         self._job = Job(settings)
-        link = Link(stage, Run(self.process, _YIELDS[stage]))
+        link = Link(stage, Run(self.process, _OUTPUT_CHECKS[stage]))
         Chain(self._job, [link], self._feed(), self._receive, self._end)
 
     def process(self, items: Iterator[Any], job: Job) -> Iterator[Any]:
-        self._given.append(weakref.ref(job))
+        self._seen_jobs.append(weakref.ref(job))
         return self._handler.process(items, job)
 
     def __enter__(self) -> "_Trial":
@@ -147,11 +143,11 @@ class _Trial(Handler[Any, Any]):
             raise AssertionError("It changed its input, which other handlers read too.")
         return self._outputs
 
-    def _wait(self, event: threading.Event, complaint: str) -> None:
+    def _wait(self, event: threading.Event, message: str) -> None:
         if not event.wait(self._timeout):
             self._job.cancel()
             self._resumed.set()
-            raise AssertionError(complaint)
+            raise AssertionError(message)
 
     def _feed(self) -> Iterator[Any]:
         for item in self._copies:
@@ -209,21 +205,21 @@ def _check_contract(stage: str, items: Sequence[Any], outputs: list[Any]) -> Non
 
 
 def _same(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    """However they are cut into chunks, and but for the rounding that batching changes."""
-    (words, numbers), (other_words, other_numbers) = _gist(these), _gist(those)
+    """Ignores how they are cut into chunks, and the rounding errors that batching causes."""
+    (words, numbers), (other_words, other_numbers) = _words_and_numbers(these), _words_and_numbers(those)
     alike = numbers.shape == other_numbers.shape and np.allclose(numbers, other_numbers, atol=1e-3)
     return words == other_words and alike
 
 
-def _gist(items: Sequence[Any]) -> tuple[str, Any]:
+def _words_and_numbers(items: Sequence[Any]) -> tuple[str, Any]:
     words = ""
     numbers: list[Any] = [np.zeros(0)]
     for item in items:
         match item:
             case Audio(samples):
                 numbers.append(samples)
-            case Speech(_, chance) | Finished(chance):
-                numbers.append(np.array([chance]))
+            case Speech(_, probability) | Finished(probability):
+                numbers.append(np.array([probability]))
             case Text(text):
                 words += text
             case ToolCall(name, arguments):
@@ -234,19 +230,17 @@ def _gist(items: Sequence[Any]) -> tuple[str, Any]:
 
 
 def _open_files() -> int:
-    with suppress(OSError):  # Windows
-        return len(os.listdir("/dev/fd"))  # noqa: PTH208
-    return 0
+    return len(os.listdir("/dev/fd"))  # noqa: PTH208
 
 
-def _living(jobs: list[weakref.ref[Job]]) -> int:
+def _count_alive(jobs: list[weakref.ref[Job]]) -> int:
     gc.collect()
     return sum(job() is not None for job in jobs)
 
 
-def _await(condition: Callable[[], bool], patience: float, complaint: str) -> None:
-    give_up = time.monotonic() + patience
+def _wait_until(condition: Callable[[], bool], timeout: float, message: str) -> None:
+    give_up = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > give_up:
-            raise AssertionError(complaint)
+            raise AssertionError(message)
         time.sleep(0.05)

@@ -12,38 +12,38 @@ from s2s.jobs.step import close
 from s2s.messages import Prompt, Text, ToolCall, Usage
 from s2s.text import ReasoningFilter
 
-_TRAILING = 16  # parts after a word that are passed on at once, since a mark may end a clause
+_PARTS_PASSED_AFTER_A_WORD = 16  # these are not held, since punctuation may end a clause
 
 
 def answer(llm: Handler[Prompt, Any], prompts: Iterator[Prompt], job: Job) -> Iterator[Any]:
-    """The LLM's output, less any that leads to no word, which is held back until a word follows.
+    """The LLM's output. Parts with no word in them are held back until a word follows.
 
-    So a fallback can take over while nothing has been said, and endless blank lines do not count as
+    That way a fallback can take over while nothing has been said, and endless blank lines do not count as
     progress. A reply with neither words nor a tool call fails.
     """
     for prompt in prompts:
         with closing(_outputs(llm, prompt, job)) as parts:
-            yield from _checked(parts, job)
+            yield from _held_until_a_word(parts, job)
 
 
-def _checked(parts: Iterator[Any], job: Job) -> Iterator[Any]:
+def _held_until_a_word(parts: Iterator[Any], job: Job) -> Iterator[Any]:
     held: list[Any] = []
-    words, said, trailing = _Words(job.settings.speak), False, 0
+    words, has_words, may_pass = _WordDetector(job.settings.speak), False, 0
     for part in parts:
         held.append(part)
         if isinstance(part, Text) and isinstance(part.text, str):
             wordless = not words.found_in(part.text)
             if wordless and part.text.strip():  # reasoning, most likely
                 job.keep_alive()
-        else:  # what is malformed goes on, to be refused
+        else:  # a malformed part is passed on, so that the output check refuses it
             wordless = isinstance(part, ToolCall | Usage)
         if not wordless:
-            said, trailing = True, _TRAILING
-        if trailing:
-            trailing -= wordless
+            has_words, may_pass = True, _PARTS_PASSED_AFTER_A_WORD
+        if may_pass:
+            may_pass -= wordless
             yield from held
             held.clear()
-    if not (said or words.found_at_end() or any(isinstance(part, ToolCall) for part in held)):
+    if not (has_words or words.found_at_end() or any(isinstance(part, ToolCall) for part in held)):
         if any(isinstance(part, Usage) and part.incomplete for part in held):
             detail = "It reached max_tokens before its first word. Raise that, or turn its reasoning off."
             raise Failure("it reached its token limit before its first word", detail)
@@ -52,7 +52,7 @@ def _checked(parts: Iterator[Any], job: Job) -> Iterator[Any]:
 
 
 def _outputs(llm: Handler[Prompt, Any], prompt: Prompt, job: Job) -> Generator[Any, None, None]:
-    """Without calls when no tool is on offer, as after the last round: nothing would answer them."""
+    """Drops tool calls when no tool is offered, as after the last round, since nothing would run them."""
     outputs = llm.process(iter([prompt]), job)
     try:
         yield from (part for part in outputs if prompt.tools or not isinstance(part, ToolCall))
@@ -60,7 +60,7 @@ def _outputs(llm: Handler[Prompt, Any], prompt: Prompt, job: Job) -> Generator[A
         close(outputs)
 
 
-class _Words:
+class _WordDetector:
     """Tells whether each next token adds something for the user."""
 
     def __init__(self, spoken: bool) -> None:

@@ -16,8 +16,8 @@ def only(*kinds: type, audible: bool = False) -> Callable[[Any], None]:
         if not isinstance(item, kinds):
             names = " or ".join(kind.__name__ for kind in kinds)
             raise S2SError(f"it must yield {names}, not {type(item).__name__}")
-        if need := _lacks(item):
-            raise S2SError(f"its {type(item).__name__} must have {need}")
+        if missing := _missing(item):
+            raise S2SError(f"its {type(item).__name__} must have {missing}")
         if audible and isinstance(item, Audio) and not np.isfinite(item.samples).all():
             raise S2SError("its Audio must have finite samples")
 
@@ -27,17 +27,19 @@ def only(*kinds: type, audible: bool = False) -> Callable[[Any], None]:
 part_of_reply = only(Text, Audio, ToolCall, Usage, audible=True)
 
 
-def _lacks(item: Any) -> str | None:
+def _missing(item: Any) -> str | None:
     match item:
         case Audio(samples, rate):
             if not (isinstance(samples, np.ndarray) and samples.ndim == 1 and samples.dtype.kind == "f"):
                 return "a one-dimensional array of float samples"
             if not (isinstance(rate, int | np.integer) and 1000 <= rate <= 384_000):
                 return "a rate in whole Hz, from 1,000 to 384,000"
-        case Speech(audio, chance):
-            return _lacks(Finished(chance)) or (_lacks(audio) if isinstance(audio, Audio) else "an Audio")
-        case Finished(chance):
-            if not (isinstance(chance, float | int | np.floating | np.bool) and 0 <= chance <= 1):
+        case Speech(audio, probability):
+            return _missing(Finished(probability)) or (
+                _missing(audio) if isinstance(audio, Audio) else "an Audio"
+            )
+        case Finished(probability):
+            if not (isinstance(probability, float | int | np.floating | np.bool) and 0 <= probability <= 1):
                 return "a probability from 0 to 1"
         case Text(text, other) | Transcript(text, other):
             if not (isinstance(text, str) and isinstance(other, str | None)):

@@ -67,12 +67,12 @@ class RemoteEncoder:
 
 
 class _Child:
-    """Commands and replies are pickles on a socket pair. The replies come in the order of the questions."""
+    """Commands and replies are pickles on a socket pair. The replies come in the order of the commands."""
 
     def __init__(self) -> None:
         self.encoders = 0
         self._waiting: deque[asyncio.Future[Encoded]] = deque()
-        self._early: list[bytes] = []  # commands sent before the stream was open
+        self._unsent: list[bytes] = []  # commands sent before the stream was open
         self._writer: asyncio.StreamWriter | None = None
         ours, theirs = socket.socketpair()
         with theirs:
@@ -91,7 +91,7 @@ class _Child:
     def send(self, command: str, number: int, argument: Any = None) -> None:
         message = pickle.dumps((command, number, argument))
         if self._writer is None:
-            self._early.append(message)
+            self._unsent.append(message)
         elif not self._writer.is_closing():
             self._writer.write(message)
 
@@ -106,8 +106,8 @@ class _Child:
         try:
             with suppress(EOFError, OSError):
                 reader, self._writer = await asyncio.open_connection(sock=connection, limit=1 << 20)
-                self._writer.writelines(self._early)
-                self._early.clear()
+                self._writer.writelines(self._unsent)
+                self._unsent.clear()
                 while True:
                     length = int.from_bytes(await reader.readexactly(_LENGTH_BYTES))
                     encoded = pickle.loads(await reader.readexactly(length))

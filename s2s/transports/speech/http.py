@@ -1,4 +1,4 @@
-"""`POST /v1/audio/speech`, as a bare ASGI application: every millisecond here is one of first audio."""
+"""`POST /v1/audio/speech`, as a bare ASGI application: routing would add to the time to first audio."""
 
 import asyncio
 import base64
@@ -49,15 +49,15 @@ class SpeechEndpoint:
                 pieces = request.pieces(spoken_language(tts.languages, settings.language), service.pronounce)
                 synthesis = Synthesis(tts, settings, request.response_format, request.speed)
                 with service.run(synthesis, partial(synthesis.start, pieces, service.encoders)):
-                    watch = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
-                    watch.add_done_callback(lambda _: synthesis.cancel())
+                    disconnect = asyncio.ensure_future(receive())  # all that can follow the body
+                    disconnect.add_done_callback(lambda _: synthesis.cancel())
                     try:
                         if request.stream or request.stream_format == "sse":
                             await _stream(request, synthesis, send_in_time)
                         else:
                             await (await _whole(request, synthesis))(scope, receive, send_in_time)
                     finally:
-                        watch.cancel()
+                        disconnect.cancel()
             except S2SError as error:
                 await response_for(error)(scope, receive, send)
 

@@ -59,7 +59,7 @@ class _Append(_End):
     text: Annotated[Printable, Field(min_length=1)]
 
 
-class _Fault(S2SError):
+class _ProtocolError(S2SError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -83,7 +83,7 @@ class _Session:
         self._cleanup = ExitStack()
         self._texts: Channel[Text] = Channel(MAX_APPENDS)  # so that `put` never waits
         self._synthesis: Synthesis | None = None  # from request.start on
-        self._before: list[Link] = []
+        self._text_links: list[Link] = []
         self._request_id: str | None = None  # from the first text on
         self._reading: asyncio.Future[bytes | None] | None = None  # while more audio may come
         self._input_ended = self._cancelled = False
@@ -124,23 +124,25 @@ class _Session:
         finally:
             for task in tasks():
                 if not task.cancel():
-                    task.exception()  # seen, or asyncio would log it
+                    task.exception()  # retrieve it, or asyncio would log it
 
     async def _receive(self) -> Message:
         try:
             async with asyncio.timeout(None if self._input_ended else INPUT_TIMEOUT_SECONDS):
                 return await self._socket.receive()
         except TimeoutError:
-            raise _Fault("input_timeout", f"No event came for {INPUT_TIMEOUT_SECONDS:g} s.") from None
+            raise _ProtocolError("input_timeout", f"No event came for {INPUT_TIMEOUT_SECONDS:g} s.") from None
 
     async def _handle(self, message: Message) -> None:
         if message["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
         if message.get("text") is None:
-            raise _Fault("invalid_request", "Events are JSON in text messages, not binary ones.")
+            raise _ProtocolError("invalid_request", "Events are JSON in text messages, not binary ones.")
         data = message["text"].encode()
         if len(data) > MAX_MESSAGE_BYTES:
-            raise _Fault("input_too_large", f"A message may hold at most {MAX_MESSAGE_BYTES:,} bytes.")
+            raise _ProtocolError(
+                "input_too_large", f"A message may hold at most {MAX_MESSAGE_BYTES:,} bytes."
+            )
         match parse(_Event, data).type:
             case "request.start":
                 await self._configure(parse(_Start, data))
@@ -152,23 +154,32 @@ class _Session:
                 parse(_Cancel, data)
                 self._cancelled = True
             case other:
-                raise _Fault("unknown_event", f"There is no event {other[:64]!r}.")
+                raise _ProtocolError("unknown_event", f"There is no event {other[:64]!r}.")
 
     async def _configure(self, start: _Start) -> None:
         if self._synthesis:
-            raise _Fault("invalid_request", "A connection carries one request, and it has been started.")
+            raise _ProtocolError(
+                "invalid_request", "A connection carries one request, and it has been started."
+            )
         tts = self._service.tts(start.model)
         settings = start.settings(tts, live_text=tts.takes_live_text)
         self._synthesis = Synthesis(tts, settings)
         speakable = Speakable(self._service.pronounce, spoken_language(tts.languages, settings.language))
-        self._before = [Link("clauses", Run(Clauses().process)), Link("speakable", Run(speakable.process))]
+        self._text_links = [
+            Link("clauses", Run(Clauses().process)),
+            Link("speakable", Run(speakable.process)),
+        ]
         await self._send({"type": "request.configured"})
 
     async def _input(self, event: _End) -> None:
         if not self._synthesis or self._input_ended:
-            raise _Fault("invalid_request", f"{event.type} belongs between request.start and input_text.end.")
+            raise _ProtocolError(
+                "invalid_request", f"{event.type} belongs between request.start and input_text.end."
+            )
         if event.sequence != self._sequence:
-            raise _Fault("invalid_sequence", f"Expected sequence {self._sequence}, not {event.sequence}.")
+            raise _ProtocolError(
+                "invalid_sequence", f"Expected sequence {self._sequence}, not {event.sequence}."
+            )
         self._sequence += 1
         if isinstance(event, _Append):
             await self._append(event.text, self._synthesis)
@@ -176,23 +187,25 @@ class _Session:
             self._input_ended = True
             self._texts.close()
         else:
-            raise _Fault("empty_input", "The input ended with no text to speak.")
+            raise _ProtocolError("empty_input", "The input ended with no text to speak.")
         ack = {"event": event.type, "sequence": event.sequence, "request_id": self._request_id}
         await self._send({"type": "input_text.ack", **ack})
 
     async def _append(self, text: str, synthesis: Synthesis) -> None:
         self._chars += len(text)
         if self._chars > MAX_CHARS:
-            raise _Fault("input_too_large", f"A request may hold at most {MAX_CHARS:,} characters.")
+            raise _ProtocolError("input_too_large", f"A request may hold at most {MAX_CHARS:,} characters.")
         if self._sequence > MAX_APPENDS:
-            raise _Fault("too_many_input_events", f"A request may have at most {MAX_APPENDS:,} appends.")
+            raise _ProtocolError(
+                "too_many_input_events", f"A request may have at most {MAX_APPENDS:,} appends."
+            )
         if self._request_id and not self._reading:
-            raise _Fault("live_input_closed", "The speech has ended, so it can take no more text.")
+            raise _ProtocolError("live_input_closed", "The speech has ended, so it can take no more text.")
         if self._request_id:
             self._texts.put(Text(text))
         elif text.strip():
             self._texts.put(Text(text))
-            start = partial(synthesis.start_live, self._texts, self._before)
+            start = partial(synthesis.start_live, self._texts, self._text_links)
             self._cleanup.enter_context(self._service.run(synthesis, start))
             self._request_id = uuid.uuid4().hex
             self._reading = asyncio.ensure_future(synthesis.read())
@@ -204,13 +217,15 @@ class _Session:
             async with asyncio.timeout(SEND_TIMEOUT_SECONDS):
                 await self._socket.send({"type": "websocket.send", **payload})
         except TimeoutError:
-            raise _Fault("backpressure", f"The client read nothing for {SEND_TIMEOUT_SECONDS:g} s.") from None
+            raise _ProtocolError(
+                "backpressure", f"The client read nothing for {SEND_TIMEOUT_SECONDS:g} s."
+            ) from None
 
 
 def _describe(error: S2SError) -> dict[str, str]:
     error, message = explain(error)
     codes = {Overloaded: "overloaded", NotReady: "not_ready", StageError: "generation_failed"}
-    code = error.code if isinstance(error, _Fault) else codes.get(type(error), "invalid_request")
+    code = error.code if isinstance(error, _ProtocolError) else codes.get(type(error), "invalid_request")
     if isinstance(error, SettingError) and error.field in ("text", "input"):
         code = "invalid_text"
     generating = code in ("generation_failed", "live_input_closed")

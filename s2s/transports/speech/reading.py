@@ -1,4 +1,4 @@
-"""A long text read aloud: several sentences in flight, heard in order."""
+"""A long text read aloud: several sentences are made at once, and played in order."""
 
 import logging
 import sys
@@ -46,28 +46,28 @@ class Reader:
     def read(
         self, text: str, output: Callable[[Iterator[Audio]], None], *, live: bool
     ) -> Generator[tuple[Sentence, StageError | None], None, None]:
-        """Give `output` each sentence's audio, and yield the sentence with its failure, if every try failed.
+        """Give `output` each sentence's audio, and yield the sentence with its last error or None.
 
-        A `live` output gets the audio as it is made. Any other gets only each sentence's last try.
+        A `live` output gets the audio as it is made. Any other gets only each sentence's last attempt.
         """
         sentences = read_document(text, self.language, self.pronounce, MAX_SENTENCE_CHARS)
-        with closing(_Takes(self)) as takes:
-            # Twice the batch, so that one long sentence does not leave the others' places idle.
-            ahead = deque(map(takes.start, islice(sentences, 2 * self.tts.batch_size)))
+        with closing(_AttemptPool(self)) as attempts:
+            # Twice the batch, so that one long sentence does not leave the TTS idle.
+            ahead = deque(map(attempts.start, islice(sentences, 2 * self.tts.batch_size)))
             while ahead:
-                take = ahead.popleft()
-                ahead.extend(map(takes.start, islice(sentences, 1)))
-                for tries_left in reversed(range(TRIES)):
+                attempt = ahead.popleft()
+                ahead.extend(map(attempts.start, islice(sentences, 1)))
+                for attempts_left in reversed(range(TRIES)):
                     if live:
-                        output(take.audio())
-                    made = list(take.audio())
-                    if not (take.error and take.error.stage == "tts" and tries_left):
+                        output(attempt.audio())
+                    made = list(attempt.audio())
+                    if not (attempt.error and attempt.error.stage == "tts" and attempts_left):
                         break
                     log.info("Trying that sentence again.")
-                    take = takes.start(take.sentence)
+                    attempt = attempts.start(attempt.sentence)
                 if made:
                     output(iter(made))
-                yield take.sentence, take.error
+                yield attempt.sentence, attempt.error
 
     def links(self, sentence: Sentence) -> list[Link]:
         """The chain that a call's reply has, from `after_llm` on."""
@@ -78,14 +78,14 @@ class Reader:
         rewriting = [link("after_llm", handler, Text) for handler in self.after_llm]
         return [
             *rewriting,
-            *([link("speakable", _Rewritten(self, sentence), Text)] if rewriting else []),
+            *([link("speakable", _SpeakableAfterRewrite(self, sentence), Text)] if rewriting else []),
             link("tts", self.tts, Text),
             *(link("after_tts", handler, Audio) for handler in self.after_tts),
         ]
 
 
-class _Rewritten(Handler[Text, Text]):
-    """Makes speakable what `after_llm` made of a sentence."""
+class _SpeakableAfterRewrite(Handler[Text, Text]):
+    """Makes a sentence fit to speak after an `after_llm` handler has rewritten it."""
 
     def __init__(self, reader: Reader, sentence: Sentence) -> None:
         self._reader, self._sentence = reader, sentence
@@ -93,13 +93,13 @@ class _Rewritten(Handler[Text, Text]):
     def process(self, items: Iterator[Text], job: Job) -> Iterator[Text]:
         for item in items:
             if item.text == self._sentence.written:
-                yield Text(self._sentence.text)  # read in its place in the document, as a heading say
+                yield Text(self._sentence.text)  # unchanged, so keep how it reads in context
             elif spoken := speakable(item.text, self._reader.language, self._reader.pronounce):
                 yield Text(spoken)
 
 
-class _Take:
-    """One try at a sentence."""
+class _Attempt:
+    """One attempt to speak a sentence."""
 
     def __init__(self, reader: Reader, sentence: Sentence) -> None:
         self.sentence = sentence
@@ -109,7 +109,7 @@ class _Take:
         self._outputs = Channel[Any](sys.maxsize)
         self._ended = threading.Event()
 
-    def make(self) -> None:
+    def run(self) -> None:
         text = Text(self.sentence.written if self._reader.after_llm else self.sentence.text)
         Chain(self.job, self._reader.links(self.sentence), [text], self._outputs.put, self._end)
         self._ended.wait()
@@ -130,19 +130,19 @@ class _Take:
         self._ended.set()
 
 
-class _Takes:
-    """Runs takes in the order asked, a batch at a time."""
+class _AttemptPool:
+    """Runs attempts in the order asked, a batch at a time."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._pool = ThreadPoolExecutor(reader.tts.batch_size, "s2s-reading")
         self._jobs: set[Job] = set()  # those that have not ended
 
-    def start(self, sentence: Sentence) -> _Take:
-        take = _Take(self._reader, sentence)
-        self._jobs.add(job := take.job)
-        self._pool.submit(take.make).add_done_callback(lambda _: self._jobs.discard(job))
-        return take
+    def start(self, sentence: Sentence) -> _Attempt:
+        attempt = _Attempt(self._reader, sentence)
+        self._jobs.add(job := attempt.job)
+        self._pool.submit(attempt.run).add_done_callback(lambda _: self._jobs.discard(job))
+        return attempt
 
     def close(self) -> None:
         jobs = self._jobs.copy()

@@ -44,8 +44,8 @@ _LANGUAGE_CODES = {
 _LANGUAGE_TAG = re.compile(r"([a-z]{2})(?:[-_][a-z0-9]+)*")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
-# The request fields behind each setting that has another name there, to word a handler's refusal.
-_SOURCES = {
+# When a handler refuses a setting, the error must name the field that the client sent for it.
+_FIELDS_BY_SETTING = {
     "style": ("instructions", "instruct", "instruction"),
     "temperature": ("temperature", "do_sample"),
     "subtalker_temperature": ("subtalker_temperature", "subtalker_dosample"),
@@ -114,7 +114,7 @@ class Controls(Strict):
         return voice["id"] if isinstance(voice, dict) and voice.keys() == {"id"} else voice
 
     def settings(self, tts: Handler[Any, Any], *, live_text: bool = False) -> Settings:
-        """Settings that the handler has agreed to, or a `SettingError` that names the request's field."""
+        """Settings that the handler accepts, or a `SettingError` that names the request's field."""
         styles = {self.instructions, self.instruct, self.instruction} - {None, ""}
         if len(styles) > 1:
             raise SettingError("instructions", "disagrees with instruct or instruction; send only one")
@@ -145,17 +145,17 @@ class Controls(Strict):
             live_text=live_text,
             tts_options={key: value for key, value in options.items() if value is not None},
         )
-        return self._agreed(settings, tts)
+        return self._checked(settings, tts)
 
-    def _agreed(self, settings: Settings, tts: Handler[Any, Any]) -> Settings:
+    def _checked(self, settings: Settings, tts: Handler[Any, Any]) -> Settings:
         try:
             tts.check(settings)
         except SettingError as error:
-            # OpenAI's Agents SDK sends `instructions` unasked, so they are only a hint.
+            # OpenAI's Agents SDK sends `instructions` by default, so they are only a hint.
             if error.field == "style" and settings.style and self.instructions:
                 _report_ignored_instructions()
-                return self._agreed(replace(settings, style=None), tts)
-            sent = (name for name in _SOURCES.get(error.field, ()) if name in self.model_fields_set)
+                return self._checked(replace(settings, style=None), tts)
+            sent = (name for name in _FIELDS_BY_SETTING.get(error.field, ()) if name in self.model_fields_set)
             raise SettingError(next(sent, error.field), str(error)) from None
         return settings
 
@@ -228,7 +228,7 @@ def check_language(code: str | None, tts: Handler[Any, Any]) -> None:
 
 
 def pick_voice(name: str | None, tts: Handler[Any, Any]) -> str | None:
-    """The handler's voice of this name, in any case, or its stand-in for one of OpenAI's."""
+    """The handler's voice of this name, in any case, or its nearest match for one of OpenAI's."""
     if not name:
         return None
     known = {voice.lower(): voice for voice in tts.voices}

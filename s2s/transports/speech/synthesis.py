@@ -24,18 +24,21 @@ MAX_WAIT_SECONDS = 120.0  # for a chunk; Qwen3-TTS on a small CPU takes about a 
 WAIT_FOR_ROOM_SECONDS = 10.0  # in the middle of a request; at its start a full engine refuses at once
 
 
-class _Listener:
-    """Plays each chunk on arrival. It is apart from `Synthesis` so that the job holds no cycle."""
+class _PlaybackEstimate:
+    """When the client will run out of audio, if it plays each chunk as it arrives.
 
-    _dry_at = 0.0
+    This is separate from `Synthesis` so that the job is in no reference cycle.
+    """
 
-    def hear(self, encoded: Encoded) -> bytes:
+    _runs_out_at = 0.0
+
+    def add(self, encoded: Encoded) -> bytes:
         if encoded.seconds:
-            self._dry_at = max(self._dry_at, time.monotonic()) + encoded.seconds
+            self._runs_out_at = max(self._runs_out_at, time.monotonic()) + encoded.seconds
         return encoded.data
 
     def due_at(self) -> float:
-        return self._dry_at or time.monotonic()
+        return self._runs_out_at or time.monotonic()
 
 
 class Synthesis:
@@ -45,12 +48,12 @@ class Synthesis:
         self, tts: Handler[Text, Any], settings: Settings, format: Format = "pcm", speed: float = 1.0
     ) -> None:
         self._tts, self._format, self._speed = tts, format, speed
-        self._listener = _Listener()
-        self._job = Job(settings, self._listener.due_at)
+        self._playback = _PlaybackEstimate()
+        self._job = Job(settings, self._playback.due_at)
         self._loop = asyncio.get_running_loop()
         self.ended = self._loop.create_future()  # when the handler has returned; a cancel only asks it to
         self._output: asyncio.Queue[bytes | StageError | None] = asyncio.Queue()
-        self._bytes_made = 0  # the job's thread writes this, and feeds the listener
+        self._bytes_made = 0  # only the job's thread writes this
         self._bytes_read = 0
         self._direct: AsyncIterator[Encoded] | None = None  # the audio, if it needs no thread
 
@@ -108,27 +111,27 @@ class Synthesis:
         try:
             async for encoded in outputs:
                 if encoded.data:
-                    return self._listener.hear(encoded)
+                    return self._playback.add(encoded)
         except Exception as error:
             raise stage_failed("tts", error) from error
         return None
 
     def _start_thread(self, tts: Handler[Any, Any], items: Iterable[Any], before: Sequence[Link]) -> None:
         last = Link("tts", Run(_Encoding(tts, self._format, self._speed).process), _has_words)
-        Chain(self._job, [*before, last], items, self._deliver, partial(self._soon, self._end))
+        Chain(self._job, [*before, last], items, self._deliver, partial(self._call_on_loop, self._end))
 
     def _deliver(self, item: Any) -> None:
         if isinstance(item, Encoded) and item.data:
-            self._soon(self._output.put_nowait, self._listener.hear(item))
+            self._call_on_loop(self._output.put_nowait, self._playback.add(item))
             self._bytes_made += len(item.data)
         while self._bytes_made - self._bytes_read > MAX_UNREAD_BYTES and not self._job.cancelled:
-            self._job.sleep(0.1)  # the reader has minutes in hand, so polling delays nothing
+            self._job.sleep(0.1)  # the client has minutes of audio to read, so polling delays nothing
 
     def _end(self, error: StageError | None) -> None:
         self.ended.set_result(None)
         self._output.put_nowait(error)
 
-    def _soon(self, callback: Callable[..., object], *arguments: object) -> None:
+    def _call_on_loop(self, callback: Callable[..., object], *arguments: object) -> None:
         try:
             self._loop.call_soon_threadsafe(callback, *arguments)
         except RuntimeError:  # the loop has closed
@@ -163,7 +166,7 @@ class _WithPauses(Handler[Sentence, Any]):
 
 
 class _Encoding(Handler[Any, Encoded]):
-    """Wraps the TTS, so that encoding takes no thread and no hop of its own."""
+    """Wraps the TTS, so that encoding needs no thread or queue of its own."""
 
     def __init__(self, tts: Handler[Any, Any], format: Format, speed: float) -> None:
         self._tts, self._format, self._speed = tts, format, speed
@@ -188,22 +191,22 @@ class _Encoding(Handler[Any, Encoded]):
 async def _speak_directly(
     tts: SpeaksWithoutWaiting, pieces: Iterable[Sentence], job: Job
 ) -> AsyncIterator[Audio]:
-    patience = 0.0
+    max_wait = 0.0
     for piece in pieces:
-        if speech := await _begin(tts, piece.text, job, patience):
+        if speech := await _start_when_there_is_room(tts, piece.text, job, max_wait):
             async for audio in speech:
                 yield audio
         if job.cancelled:
             return
         if piece.pause:
             yield _pause(piece.pause)
-        patience = WAIT_FOR_ROOM_SECONDS
+        max_wait = WAIT_FOR_ROOM_SECONDS
 
 
-async def _begin(
-    tts: SpeaksWithoutWaiting, text: str, job: Job, patience: float
+async def _start_when_there_is_room(
+    tts: SpeaksWithoutWaiting, text: str, job: Job, max_wait: float
 ) -> AsyncIterable[Audio] | None:
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + max_wait
     while not job.cancelled:
         try:
             return tts.speak_without_waiting(text, job)
