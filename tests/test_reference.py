@@ -18,7 +18,7 @@ from s2s_handlers._engine.models.qwen3_tts.profiles import PROFILES
 from s2s_pipelines import Assistant, Call
 from s2s_pipelines.cli.app import app
 from s2s_pipelines.config.mqtt import TopicTool
-from s2s_pipelines.config.schema import STAGES, Config, Guard, McpServer, Stage
+from s2s_pipelines.config.schema import STAGES, Config, FailureOptions, McpServer, Stage
 from s2s_pipelines.config.section import Section
 from s2s_pipelines.server.metrics import Metrics
 from tests.pipelines.tools.rig import stages
@@ -76,7 +76,9 @@ def test_config_keys_and_their_defaults():
     for key, default in defaults.items():
         if isinstance(default, bool | int | float | str) and key != "conversation.instructions":
             assert shown(default) in re.split(r"[,;] (?=\d)", listed[key].lower()), key
-    assert {*Guard.model_fields, *McpServer.model_fields, "pronounce"} <= first_column(page("config"))
+    assert {*FailureOptions.model_fields, *McpServer.model_fields, "pronounce"} <= first_column(
+        page("config")
+    )
     assert first_column(page("mqtt", "Topics as tools")) == set(TopicTool.model_fields)
 
 

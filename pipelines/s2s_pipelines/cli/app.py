@@ -40,7 +40,7 @@ def _main(
 
 
 app = typer.Typer(callback=_main, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-bench = typer.Typer(help="Measure delay and load.", no_args_is_help=True)
+bench = typer.Typer(help="Measure latency and load.", no_args_is_help=True)
 for command in (serve, talk, say, config, doctor):
     app.command()(command)
 for command in (bench_tts.tts, bench_call.call):
@@ -58,6 +58,6 @@ def run() -> int:
     except S2SError as error:
         log.error("%s", error)
         log.debug("%s", traceback.format_exc())
-    except Exception:  # as text, messages and all: no call runs on this thread
+    except Exception:  # shown in full: no call runs on this thread, so it holds no caller's words
         log.error("s2s failed unexpectedly\n%s", traceback.format_exc())
     return 1

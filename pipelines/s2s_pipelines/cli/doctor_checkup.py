@@ -36,19 +36,19 @@ from s2s_pipelines.config import Config
 from s2s_pipelines.config.schema import STAGES, Tools
 from s2s_pipelines.loading import read_back
 from s2s_pipelines.loading.handlers import load_stage
-from s2s_pipelines.loading.read_back import ENGLISH, LEAST_LIKENESS, SENTENCES
+from s2s_pipelines.loading.read_back import ENGLISH, MIN_SIMILARITY, SENTENCES
 from s2s_pipelines.tools.toolbox import Toolbox
 
 T = TypeVar("T")
 
 QUESTION = SENTENCES[0]
-LONGEST_CALL_SECONDS = 60  # a small LLM may ramble
+MAX_CALL_SECONDS = 60  # a small LLM may ramble
 
 
 @dataclass(frozen=True)
 class Result:
     detail: str
-    doubtful: bool = False
+    warning: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,18 +70,18 @@ class Checkup:
 
     def run(self) -> None:
         checks = {
-            "vad": self._detect,
-            "turn": self._judge,
-            "stt": self._transcribe,
-            "llm": self._ask,
-            "tts": self._speak,
+            "vad": self._check_vad,
+            "turn": self._check_turn,
+            "stt": self._check_stt,
+            "llm": self._check_llm,
+            "tts": self._check_tts,
         }
         with ExitStack() as loaded:
             for name in STAGES:  # in the order of a real start, which decides how the memory is divided
                 self._check_stage(name, checks[name], loaded)
             self._check_tools()
-            self._check_together("read-back", self._read_back, ["stt", "tts"])
-            self._check_together("call", self._call, [*STAGES, "read-back"])
+            self._check_together("read-back", self._check_read_back, ["stt", "tts"])
+            self._check_together("call", self._check_call, [*STAGES, "read-back"])
 
     def _check_stage(self, name: str, check: Callable[[Any], Result], loaded: ExitStack) -> None:
         stage = getattr(self._config, name)
@@ -90,16 +90,16 @@ class Checkup:
             filter(None, [stage.type, str(options.get("model") or options.get("voice") or "")])
         )
         self._logged.flush()
-        with self._report.catching(name, lambda: [chosen, *self._remarks()], quote=is_ours(stage)):
+        with self._report.catching(name, lambda: [chosen, *self._handler_logs()], quote=is_ours(stage)):
             started = time.monotonic()
             handler = loaded.enter_context(closing(load_stage(self._config, name, checked=False)))
             heading = f"{chosen}; loaded in {time.monotonic() - started:.1f} s"
             result = check(handler)
             self._working[name] = handler
-            doubtful = result.doubtful or any(level > logging.INFO for level in self._remarks().values())
-            self._report.row("warn" if doubtful else "ok", name, heading, *self._remarks(), result.detail)
+            warning = result.warning or any(level > logging.INFO for level in self._handler_logs().values())
+            self._report.row("warn" if warning else "ok", name, heading, *self._handler_logs(), result.detail)
 
-    def _remarks(self) -> dict[str, int]:
+    def _handler_logs(self) -> dict[str, int]:
         """What the stage's handler logged, such as which backend it chose and why, with each line's level."""
         return {
             record.getMessage(): record.levelno
@@ -115,7 +115,7 @@ class Checkup:
         else:
             with self._report.catching(subject, quote=all(is_ours(s) for _, s in stages_of(self._config))):
                 result = check()
-                self._report.row("warn" if result.doubtful else "ok", subject, result.detail)
+                self._report.row("warn" if result.warning else "ok", subject, result.detail)
 
     def _check_tools(self) -> None:
         """The LLM is offered them, and shown a made-up result. None is run."""
@@ -148,37 +148,37 @@ class Checkup:
         said = Message("system", talk.instructions or ""), Message("assistant", talk.greeting or "")
         return (*(message for message in said if message.text), Message("user", QUESTION))
 
-    def _detect(self, vad: Handler[Any, Any]) -> Result:
+    def _check_vad(self, vad: Handler[Any, Any]) -> Result:
         frames = _run(vad, [self._recording], Speech).outputs
         share = np.mean([frame.probability >= self._config.conversation.vad_threshold for frame in frames])
         if not share:
             raise CheckFailed("It found no speech in a recorded sentence.")
         return Result(f"found speech in {share:.0%} of a recorded sentence")
 
-    def _judge(self, turn: Handler[Any, Any]) -> Result:
+    def _check_turn(self, turn: Handler[Any, Any]) -> Result:
         run = _run(turn, [self._recording, Transcript(apology.APOLOGY, "en")], Finished)
         return Result(f"judged it {run.outputs[0].probability:.0%} finished in {run.first_ms} ms")
 
-    def _transcribe(self, stt: Handler[Any, Any]) -> Result:
+    def _check_stt(self, stt: Handler[Any, Any]) -> Result:
         run = _run(stt, [self._recording], Transcript, ENGLISH)
-        likeness = read_back.likeness(apology.APOLOGY, run.outputs[0].text)
-        if likeness < LEAST_LIKENESS:
+        similarity = read_back.similarity(apology.APOLOGY, run.outputs[0].text)
+        if similarity < MIN_SIMILARITY:
             if self._config.conversation.language in (None, "en"):
-                raise CheckFailed(f'It got {likeness:.0%} of a recording of "{apology.APOLOGY}"')
+                raise CheckFailed(f'It got {similarity:.0%} of a recording of "{apology.APOLOGY}"')
             self._in_english = False
-        detail = f"got {likeness:.0%} of its words, {self._recording.seconds:.1f} s, in {run.first_ms} ms"
-        return Result(detail, doubtful=not self._in_english)
+        detail = f"got {similarity:.0%} of its words, {self._recording.seconds:.1f} s, in {run.first_ms} ms"
+        return Result(detail, warning=not self._in_english)
 
-    def _ask(self, llm: Handler[Any, Any]) -> Result:
+    def _check_llm(self, llm: Handler[Any, Any]) -> Result:
         run = _run(llm, [Prompt(self._opening())], Text)
         # The answer is not shown, since it may repeat the instructions.
         if not (words := re.findall(r"\w+", "".join(token.text for token in run.outputs).lower())):
             raise CheckFailed("It gave an empty answer.")
         verdict = "named Paris" if "paris" in words else "did not name Paris"
         timing = f"{len(words)} words in {run.seconds:.2f} s, the first after {run.first_ms} ms"
-        return Result(f"{verdict} as the capital of France; {timing}", doubtful="paris" not in words)
+        return Result(f"{verdict} as the capital of France; {timing}", warning="paris" not in words)
 
-    def _speak(self, tts: Handler[Any, Any]) -> Result:
+    def _check_tts(self, tts: Handler[Any, Any]) -> Result:
         speaks_english = not tts.languages or "en" in tts.languages
         self._in_english &= speaks_english
         run = _run(tts, [Text(QUESTION)], Audio, ENGLISH if speaks_english else None)
@@ -190,23 +190,23 @@ class Checkup:
         detail = f"{speech.seconds:.1f} s of speech in {run.seconds:.2f} s, the first after {run.first_ms} ms"
         return Result(detail + (". That is too slow to talk without gaps." if slow else ""), slow)
 
-    def _read_back(self) -> Result:
+    def _check_read_back(self) -> Result:
         stt, tts = self._working["stt"], self._working["tts"]
         for sentence in SENTENCES:
             speech = self._question if sentence == QUESTION else read_back.speak(tts, sentence)
-            likeness = read_back.likeness(sentence, read_back.transcribe(stt, speech))
-            if likeness >= LEAST_LIKENESS:
+            similarity = read_back.similarity(sentence, read_back.transcribe(stt, speech))
+            if similarity >= MIN_SIMILARITY:
                 break
-        read_back.remember(self._config, tts, understood=likeness >= LEAST_LIKENESS)
-        detail = f'The TTS was to say "{sentence}", and the STT got {likeness:.0%} of the words.'
-        if likeness < LEAST_LIKENESS:
+        read_back.remember(self._config, tts, understood=similarity >= MIN_SIMILARITY)
+        detail = f'The TTS was to say "{sentence}", and the STT got {similarity:.0%} of the words.'
+        if similarity < MIN_SIMILARITY:
             raise CheckFailed(f"{detail} It reads a recording well, so the TTS is at fault.")
         return Result(detail)
 
-    def _call(self) -> Result:
+    def _check_call(self) -> Result:
         seen: list[events.Event] = []
         with Assistant(self._call_config()) as assistant, assistant.call(seen.append) as call:
-            hang_up = threading.Timer(LONGEST_CALL_SECONDS, call.close)
+            hang_up = threading.Timer(MAX_CALL_SECONDS, call.close)
             hang_up.daemon = True
             hang_up.start()
             try:
@@ -220,13 +220,13 @@ class Checkup:
         if not replies or not (delays := (reply := replies[-1]).delays):
             committed = any(isinstance(event, events.TurnCommitted) for event in seen)
             raise CheckFailed("No answer was spoken." if committed else "The spoken question was not heard.")
-        likeness = read_back.likeness(reply.text, read_back.transcribe(self._working["stt"], played))
+        similarity = read_back.similarity(reply.text, read_back.transcribe(self._working["stt"], played))
         detail = (
             f"answered the spoken question {delays.total_ms} ms after its end: VAD {delays.vad_ms}, "
             f"STT {delays.stt_ms}, LLM {delays.llm_ms}, TTS {delays.tts_ms}, waiting {delays.wait_ms}\n"
-            f"played {reply.seconds:.1f} s with {reply.underruns} gaps; the STT got {likeness:.0%} of it"
+            f"played {reply.seconds:.1f} s with {reply.underruns} gaps; the STT got {similarity:.0%} of it"
         )
-        return Result(detail, doubtful=reply.underruns > 0 or likeness < LEAST_LIKENESS)
+        return Result(detail, warning=reply.underruns > 0 or similarity < MIN_SIMILARITY)
 
     def _call_config(self) -> Config:
         """The loaded stages, with no tools and no MQTT: a test call must not act on anything."""
@@ -235,8 +235,12 @@ class Checkup:
             name: getattr(config, name).model_copy(update={"instance": handler})
             for name, handler in self._working.items()
         }
-        at_once = {"greeting": None, "wake_phrase": None, "language": config.conversation.language and "en"}
-        changes |= {"conversation": config.conversation.model_copy(update=at_once)}
+        plain_call = {
+            "greeting": None,
+            "wake_phrase": None,
+            "language": config.conversation.language and "en",
+        }
+        changes |= {"conversation": config.conversation.model_copy(update=plain_call)}
         return config.model_copy(update={**changes, "tools": Tools(), "mqtt": None})
 
 

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 Status = Literal["ok", "warn", "FAIL", ""]
 _STYLES = {"ok": "green", "warn": "yellow", "FAIL": "bold red", "": ""}
 
-# Options that choose among s2s's own words, and names of models and voices that anyone can download.
+# Safe to show: options with a fixed set of values, and the names of public models and voices.
 _PUBLIC_OPTIONS = {"backend", "compute_type", "device", "dtype", "language", "profile", "quantization"}
 _PUBLIC_NAME = re.compile(
     r"(openai|Qwen|HuggingFaceTB|mlx-community|Systran|pipecat-ai)/[\w.@-]+"
@@ -41,7 +41,7 @@ _MODEL_FILE = re.compile(r"(model|config|tokenizer|vocab|merges|decoder|acoustic
 
 
 class CheckFailed(S2SError):
-    """The doctor's own finding, which quotes nobody."""
+    """Its message is written by the doctor, and holds no private text."""
 
 
 def is_ours(stage: Stage) -> bool:
@@ -60,7 +60,7 @@ def stages_of(config: Config) -> Iterator[tuple[str, Stage]]:
 
 
 class Scrubber:
-    """Replaces what tells of the person or their machine by what it is, such as `<tts.voice>` or `<host>`."""
+    """Replaces text that identifies a person or a machine with a label, such as `<tts.voice>` or `<host>`."""
 
     def __init__(self, config: Config) -> None:
         self._labels: dict[str, str] = {}

@@ -75,7 +75,7 @@ def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def run(**arguments: Any) -> Any:
         config = _resolve(**{name: arguments.pop(name) for name in common})
-        if _words_are_the_readers_own(command.__name__):
+        if _only_the_user_reads_the_log(command.__name__):
             server = config.server.model_copy(update={"log_transcripts": True})
             config = config.model_copy(update={"server": server})
         with logs.allow_words(config.server.log_transcripts):
@@ -86,8 +86,8 @@ def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _words_are_the_readers_own(command: str) -> bool:
-    """Then errors are shown in full. `talk` may also be a service, whose stderr is a lasting log."""
+def _only_the_user_reads_the_log(command: str) -> bool:
+    """If so, errors are shown in full. `talk` may also run as a service, whose stderr is kept as a log."""
     return command in ("say", "doctor") or (command == "talk" and sys.stderr.isatty())
 
 

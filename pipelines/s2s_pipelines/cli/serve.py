@@ -10,7 +10,7 @@ from s2s_pipelines.cli.options import with_config
 from s2s_pipelines.config import Config
 
 _INTERRUPTED = 130
-_PATIENCE = 1.5  # seconds after Ctrl-C, for a handler or a tool that is slow to close
+_EXIT_TIMEOUT_SECONDS = 1.5  # after Ctrl-C, for a handler or a tool that is slow to close
 
 
 @with_config
@@ -34,7 +34,7 @@ def serve(
 
     flags = {"host": host, "port": port, "https": https or None}
     server = config.server.model_copy(update={key: flag for key, flag in flags.items() if flag is not None})
-    deadline = threading.Timer(_PATIENCE, os._exit, [_INTERRUPTED])
+    deadline = threading.Timer(_EXIT_TIMEOUT_SECONDS, os._exit, [_INTERRUPTED])
 
     def on_interrupt() -> None:
         if deadline.ident is None:

@@ -14,7 +14,7 @@ from s2s import events
 
 log = logging.getLogger(__name__)
 
-_CONTROL_CHARACTERS = dict.fromkeys([*range(32), *range(127, 160)], " ")  # words must not steer a terminal
+_CONTROL_CHARACTERS = dict.fromkeys([*range(32), *range(127, 160)], " ")  # they could control the terminal
 
 
 class Transcript(ABC):
@@ -25,7 +25,7 @@ class Transcript(ABC):
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.Fault("stage_failed"):  # the log has told why
+            case events.Fault("stage_failed"):  # the cause is already in the log
                 self.failed = True
             case events.TurnCommitted():
                 self.turns += 1

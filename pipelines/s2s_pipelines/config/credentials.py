@@ -8,18 +8,22 @@ from urllib.parse import urlsplit
 
 from s2s.privacy.credentials import is_secret_name, remember, remember_within
 from s2s_handlers._shared.openai import OPENAI
-from s2s_pipelines.config.values import Key, Written, map_values
+from s2s_pipelines.config.values import ConfigText, Key, map_values
 
 log = logging.getLogger(__name__)
 
-_ADDRESSES = {"base_url": OPENAI, "url": "", "host": "127.0.0.1"}  # with what leaving each out means
-_NOT_SECRET = {("mqtt", "tools"), ("mqtt", "private_key"), ("server", "private_key")}  # names of things
+_ADDRESSES = {"base_url": OPENAI, "url": "", "host": "127.0.0.1"}  # each key and its default
+_NOT_SECRET = {
+    ("mqtt", "tools"),
+    ("mqtt", "private_key"),
+    ("server", "private_key"),
+}  # these hold names or paths
 _NAMES_IN_LOGS = ("type", "model", "voice", "host", "cache_dir")  # a log must be able to show these
-_SHORTEST_GUESS = 8  # for a value that only may be a secret
+_SHORTEST_GUESS = 8  # a shorter value that might be a secret is not hidden
 
 
 def is_secret(key: Key, flag: str = "") -> bool:
-    """By its own name or a parent's, by the `--flag` before it, or as a header or a variable for a child."""
+    """Judged by its name, its parent's, or the `--flag` before it. Headers and `env` values always are."""
     if key[:1] == ("pronounce",) or key[:2] in _NOT_SECRET:
         return False
     names = [str(part) for part in (key[3:] if key[:2] == ("tools", "mcp") else key)]
@@ -27,10 +31,10 @@ def is_secret(key: Key, flag: str = "") -> bool:
 
 
 def remember_all(values: dict[str, Any]) -> None:
-    """So that no log or error shows them, even if a server or a tool echoes one."""
+    """Hide the config's secrets from logs and errors, even if a server or a tool echoes one."""
 
     def guess(text: str) -> None:
-        if len(text) >= _SHORTEST_GUESS and not os.path.exists(text):  # noqa: PTH110 - Path's raises
+        if len(text) >= _SHORTEST_GUESS and not os.path.exists(text):  # noqa: PTH110 - Path.exists can raise
             remember(text)
 
     def note(value: Any, key: Key, flag: str) -> None:
@@ -41,7 +45,7 @@ def remember_all(values: dict[str, Any]) -> None:
             (remember if is_secret_name(flag or str(key[-1])) else guess)(text)
             if "headers" in key:  # the token alone, after a scheme such as Basic
                 guess(text.rpartition(" ")[2])
-        if isinstance(value, Written) and key[-1] not in _NAMES_IN_LOGS:
+        if isinstance(value, ConfigText) and key[-1] not in _NAMES_IN_LOGS:
             for name in value.variables:
                 guess(os.environ[name])
 
@@ -52,7 +56,7 @@ def remember_all(values: dict[str, Any]) -> None:
 
 
 def inheritable(below: dict[str, Any], above: dict[str, Any], place: Key) -> dict[str, Any]:
-    """What a layer may take from the one below: if it names another server, no credential."""
+    """What a layer inherits from the one below. If it names another server, it inherits no credentials."""
     moved = any(
         _origin(above[key]) != _origin(below.get(key, default))
         for key, default in _ADDRESSES.items()
@@ -84,5 +88,5 @@ def _origin(address: Any) -> Any:
     try:
         url = urlsplit(address if re.match(r"\w+://", address) else f"//{address}")
         return url.scheme, url.hostname, url.port or {"http": 80, "https": 443}.get(url.scheme)
-    except (TypeError, ValueError):  # checking the config will tell
+    except (TypeError, ValueError):  # validation reports it later
         return address

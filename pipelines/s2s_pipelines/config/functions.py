@@ -15,7 +15,7 @@ _ARGUMENTS = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class Function:
-    """Made from a function, or from its `module:name` or `file.py:name`. A slip raises ValueError."""
+    """Made from a function, or from its `module:name` or `file.py:name`. A bad one raises ValueError."""
 
     def __init__(self, source: str | Callable[..., Any]) -> None:
         function = _find(source) if isinstance(source, str) else source
@@ -32,7 +32,7 @@ class Function:
 
         @functools.wraps(function)
         def collect(*args: Any, **kwargs: Any) -> Callable[[], Any]:
-            """pydantic calls what it validates. An error in the body must not pass for a bad argument."""
+            """Validate now and call later, so that an error in the body is not taken for a bad argument."""
             return functools.partial(function, *args, **kwargs)
 
         try:
@@ -46,13 +46,13 @@ class Function:
         self.spec = Tool(name, description, schema)
 
     def __call__(self, arguments: str) -> Any:
-        if not self.spec.parameters["properties"]:  # small models make one up, and it can mean nothing
+        if not self.spec.parameters["properties"]:  # small models invent arguments, which we ignore
             arguments = "{}"
         try:
             call = self._adapter.validate_json(arguments.strip() or "{}")
         except ValidationError as error:  # brief, so that the LLM can try again
-            slips = [f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors()]
-            raise S2SError("; ".join(slips)) from None
+            problems = [f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors()]
+            raise S2SError("; ".join(problems)) from None
         return call()
 
 

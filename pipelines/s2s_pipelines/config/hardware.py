@@ -30,6 +30,6 @@ def detect() -> Hardware:
     apple_silicon = platform.system() == "Darwin" and platform.machine() == "arm64"
     if not (gpu := find_gpu()):
         return Hardware(cores, memory_gb, apple_silicon)
-    # What a running s2s holds is not counted, so `config`, `doctor` and `say` beside it get its models.
+    # Memory that a running s2s holds counts as free, so `config`, `doctor` and `say` choose the same models.
     taken_gb = max(0.0, gpu.total_gb - gpu.free_gb - gpu.s2s_gb)
     return Hardware(cores, memory_gb, apple_silicon, gpu.name, gpu.total_gb, taken_gb, why_unusable(gpu))

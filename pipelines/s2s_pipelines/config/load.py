@@ -1,4 +1,4 @@
-"""Merges the layers of a config, and blames each slip on the layer that made it."""
+"""Merges the layers of a config, and names the layer that caused each error."""
 
 import os
 import re
@@ -14,8 +14,8 @@ from s2s import Handler, S2SError, SettingError
 from s2s_pipelines.config import credentials, hardware, paths, presets
 from s2s_pipelines.config.reading import read_file, read_overrides
 from s2s_pipelines.config.registry import find_handler, nearest, options_model
-from s2s_pipelines.config.schema import SECTIONS, STAGES, Config, ConfigError, Guard, Insert, Stage
-from s2s_pipelines.config.values import Key, Written, templates
+from s2s_pipelines.config.schema import SECTIONS, STAGES, Config, ConfigError, FailureOptions, Insert, Stage
+from s2s_pipelines.config.values import ConfigText, Key, templates
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,7 +24,7 @@ Model = TypeVar("Model", bound=BaseModel)
 class _Layer:
     source: str
     values: dict[str, Any]
-    folder: Path  # that its relative paths start from
+    folder: Path  # where its relative paths start
     variables: bool = True  # whether `${NAME}` is filled in
 
 
@@ -55,15 +55,15 @@ def _read_chain(source: str | Path | None) -> tuple[str | None, list[_Layer]]:
     layers: list[_Layer] = []
     seen: set[Path] = set()
     while source is not None and source not in presets.PRESETS:
-        blame = f"{layers[0].source}: extends" if layers else "--config"
+        named_by = f"{layers[0].source}: extends" if layers else "--config"
         path = (layers[0].folder if layers else Path()) / os.path.expanduser(str(source))  # noqa: PTH111
         if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
             hint = "" if path.suffix else f" {nearest(str(source), presets.PRESETS)}"
             raise ConfigError(
-                f"{blame}: {path if path.suffix else source} is neither a file nor a preset.{hint}"
+                f"{named_by}: {path if path.suffix else source} is neither a file nor a preset.{hint}"
             )
         if path.resolve() in seen:
-            raise ConfigError(f"{blame}: {path} extends itself")
+            raise ConfigError(f"{named_by}: {path} extends itself")
         seen.add(path.resolve())
         layers.insert(0, _Layer(str(path), read_file(path), path.parent))
         source = layers[0].values.pop("extends", None)
@@ -78,7 +78,7 @@ class _Merged:
             for name, section in layer.values.items():
                 self._sources[name,] = layer.source
                 if name not in SECTIONS:
-                    raise self._slip((name,), f"unknown key. {nearest(str(name), [*SECTIONS, 'extends'])}")
+                    raise self._error((name,), f"unknown key. {nearest(str(name), [*SECTIONS, 'extends'])}")
                 if section is not None:  # None: every line under it is commented out
                     self._overlay(name, section, layer)
 
@@ -113,7 +113,7 @@ class _Merged:
         elif name == "tools" and isinstance(section, list | tuple):
             section = {"functions": section}
         if not isinstance(section, dict):
-            raise self._slip((name,), "expected keys and values under it")
+            raise self._error((name,), "expected keys and values under it")
         for key in section:
             self._sources[name, str(key)] = layer.source
         section = self._resolve(section, (name,), layer)
@@ -142,34 +142,42 @@ class _Merged:
             if match[1]:
                 return match[0][1:]
             if match[2] not in os.environ:
-                raise self._slip(key, f"the environment variable {match[2]} is not set")
+                raise self._error(key, f"the environment variable {match[2]} is not set")
             return os.environ[match[2]]
 
         text = self._text(re.sub(r"(\$)?\$\{(\w+)}", variable, value) if layer.variables else value, key)
         text = paths.locate(text, layer.folder) if paths.is_path_key(key, text) else text
-        return Written(text, layer.folder, value if layer.variables else "")
+        return ConfigText(text, layer.folder, value if layer.variables else "")
 
     def _text(self, text: str, key: Key) -> str:
-        """JSON writes an emoji as two escapes, which YAML leaves as two halves."""
+        """Join surrogate pairs: JSON writes an emoji as two escapes, which YAML reads separately."""
         with suppress(UnicodeError):
             if "\0" not in text:
                 return text.encode("utf-16", "surrogatepass").decode("utf-16")
-        raise self._slip(key, "it holds a character that is not text")
+        raise self._error(key, "it holds a character that is not text")
 
     def _stage(self, key: Key, group: str, values: Any) -> Stage:
         options = dict(values) if isinstance(values, dict) else {"type": values}
-        guard = self._parse(Guard, {k: options.pop(k) for k in Guard.model_fields if k in options}, key)
-        fallback = None if guard.fallback is None else self._stage((*key, "fallback"), group, guard.fallback)
+        on_failure = self._parse(
+            FailureOptions, {k: options.pop(k) for k in FailureOptions.model_fields if k in options}, key
+        )
+        fallback = (
+            None
+            if on_failure.fallback is None
+            else self._stage((*key, "fallback"), group, on_failure.fallback)
+        )
         if fallback and fallback.fallback:
-            raise self._slip((*key, "fallback", "fallback"), "a fallback cannot have one of its own")
+            raise self._error((*key, "fallback", "fallback"), "a fallback cannot have one of its own")
         stage = self._handler(key, group, options)
-        return stage.model_copy(update={"deadline": guard.deadline, "fallback": fallback})
+        return stage.model_copy(update={"deadline": on_failure.deadline, "fallback": fallback})
 
     def _handler(self, key: Key, group: str, options: dict[str, Any]) -> Stage:
         name = options.pop("type", None)
         if isinstance(name, Handler):
             for option in options:
-                raise self._slip((*key, option), f"this {type(name).__name__} is made, and takes no options")
+                raise self._error(
+                    (*key, option), f"this {type(name).__name__} is an instance, so it takes no options"
+                )
             return Stage(type=type(name).__name__, options={}, defaults={}, handler=type(name), instance=name)
         if isinstance(name, type) and issubclass(name, Handler):
             handler, name = name, name.__name__
@@ -177,9 +185,9 @@ class _Merged:
             try:
                 handler = find_handler(group, name)
             except S2SError as error:
-                raise self._slip((*key, "type"), str(error)) from error
+                raise self._error((*key, "type"), str(error)) from error
         else:
-            raise self._slip((*key, "type"), "expected the name of a handler, or file.py:Class")
+            raise self._error((*key, "type"), "expected the name of a handler, or file.py:Class")
         model = options_model(handler)
         parsed = self._parse(model, paths.locate_options(handler, model, options), key)
         everything = {field.removeprefix("option_"): value for field, value in parsed}
@@ -187,7 +195,7 @@ class _Merged:
         try:
             handler.check_options({**everything, **chosen})
         except SettingError as error:
-            raise self._slip((*key, error.field), str(error)) from None
+            raise self._error((*key, error.field), str(error)) from None
         return Stage(type=str(name), options=chosen, defaults=everything, handler=handler)
 
     def _parse(self, model: type[Model], values: dict[str, Any], prefix: Key) -> Model:
@@ -195,18 +203,20 @@ class _Merged:
             return model.model_validate(values)
         except ValidationError as error:
             # An unknown key is often why another is missing, so it is the one to report.
-            slip = min(error.errors(), key=lambda slip: slip["type"] != "extra_forbidden")
-        key = (*prefix, *_within(values, slip["loc"], keep_last=slip["type"] == "missing"))
-        if slip["type"] == "extra_forbidden":
-            valid = _keys(model, slip["loc"][:-1]) + (["type", *Guard.model_fields] if prefix else [])
-            raise self._slip(key, f"unknown key. {nearest(str(key[-1]), valid)}")
-        message = slip["msg"].removeprefix("Value error, ")
-        if slip["type"] == "literal_error":
+            problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        key = (*prefix, *_key_of_error(values, problem["loc"], keep_last=problem["type"] == "missing"))
+        if problem["type"] == "extra_forbidden":
+            valid = _valid_keys(model, problem["loc"][:-1]) + (
+                ["type", *FailureOptions.model_fields] if prefix else []
+            )
+            raise self._error(key, f"unknown key. {nearest(str(key[-1]), valid)}")
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "literal_error":
             choices = re.findall(r"'([^']*)'", message)
-            message += f". {nearest(str(slip['input']), choices)}" if choices else ""
-        raise self._slip(key, "this key is required" if slip["type"] == "missing" else message)
+            message += f". {nearest(str(problem['input']), choices)}" if choices else ""
+        raise self._error(key, "this key is required" if problem["type"] == "missing" else message)
 
-    def _slip(self, key: Key, message: str) -> ConfigError:
+    def _error(self, key: Key, message: str) -> ConfigError:
         return ConfigError(f"{self.source(key)}: {'.'.join(map(str, key))}: {message}")
 
 
@@ -215,7 +225,7 @@ def _merge(below: dict[str, Any], above: dict[str, Any], place: Key) -> dict[str
     merged = {**below, **above}
     for key, upper in above.items():
         lower = below.get(key)
-        if key == "fallback" and isinstance(upper, dict):  # a stage within a stage, under the same rules
+        if key == "fallback" and isinstance(upper, dict):  # as for a stage, a new type drops the old options
             lower = {"type": lower} if isinstance(lower, str) else lower
             if isinstance(lower, dict) and upper.get("type", lower.get("type")) != lower.get("type"):
                 continue
@@ -224,8 +234,8 @@ def _merge(below: dict[str, Any], above: dict[str, Any], place: Key) -> dict[str
     return merged
 
 
-def _within(values: Any, location: Key, keep_last: bool) -> Key:
-    """The part of pydantic's location that is keys, not the names of a union's members."""
+def _key_of_error(values: Any, location: Key, keep_last: bool) -> Key:
+    """The config keys in pydantic's error location, without the names of a union's members."""
     for depth, part in enumerate(location):
         values = dict(enumerate(values)) if isinstance(values, list) else values
         if not isinstance(values, dict) or part not in values:
@@ -234,7 +244,7 @@ def _within(values: Any, location: Key, keep_last: bool) -> Key:
     return location
 
 
-def _keys(model: Any, location: Key) -> list[str]:
+def _valid_keys(model: Any, location: Key) -> list[str]:
     for part in location:
         fields = {field.alias or name: field for name, field in getattr(model, "model_fields", {}).items()}
         inner = fields[part].annotation if part in fields else model

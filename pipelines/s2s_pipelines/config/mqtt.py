@@ -15,7 +15,7 @@ def _topic(name: str) -> str:
     return name
 
 
-def _named(payloads: Any) -> Any:
+def _payloads_by_name(payloads: Any) -> Any:
     """What the LLM chooses from, and the text that each choice sends."""
 
     def text(payload: Any) -> str:
@@ -39,7 +39,9 @@ Commands = Annotated[list[Literal["say", "ask", "interrupt", "mute"]], ONE_OR_MO
 class TopicTool(Section):
     topic: Topic
     description: str = Field(min_length=1)
-    payloads: Annotated[Annotated[dict[str, str], Field(min_length=1)] | None, BeforeValidator(_named)] = None
+    payloads: Annotated[
+        Annotated[dict[str, str], Field(min_length=1)] | None, BeforeValidator(_payloads_by_name)
+    ] = None
     range: tuple[float, float] | None = None
     retain: bool = False
 
@@ -71,7 +73,7 @@ class Mqtt(Section):
         return bool(self.tls or self.ca_certificate or self.certificate)
 
     @model_validator(mode="after")
-    def _go_together(self) -> Self:
+    def _keys_are_consistent(self) -> Self:
         if "/" in self.host or self.host.count(":") == 1:
             raise ValueError("host takes only a name or an address; port and tls are keys of their own")
         if self.password and not self.username:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from s2s import Handler
 from s2s_pipelines.config.credentials import is_secret
-from s2s_pipelines.config.values import Key, Written, map_values
+from s2s_pipelines.config.values import ConfigText, Key, map_values
 
 _PATH_KEYS = {("models", "cache_dir"), ("mqtt", "ca_certificate")} | {
     (section, key) for section in ("server", "mqtt") for key in ("certificate", "private_key")
@@ -19,7 +19,7 @@ _CODE_FILE = re.compile(r"(.+\.py):\w+")
 
 
 def is_path_key(key: Key, text: str) -> bool:
-    """For every key but a handler's options."""
+    """Whether this value is a path. `locate_options` decides for a handler's options."""
     if key[:2] == ("tools", "mcp"):
         for_child = key[3:4] in (("command",), ("args",), ("env",))
         return for_child and text.startswith(_RELATIVE) and not is_secret(key[4:])
@@ -28,7 +28,7 @@ def is_path_key(key: Key, text: str) -> bool:
 
 
 def locate(text: str, folder: Path) -> str:
-    return str((folder / os.path.expanduser(text)).absolute())  # noqa: PTH111 - Path's raises
+    return str((folder / os.path.expanduser(text)).absolute())  # noqa: PTH111 - Path.expanduser can raise
 
 
 def locate_options(
@@ -37,7 +37,7 @@ def locate_options(
     typed = {field.alias for field in model.model_fields.values() if _holds_path(field.annotation)}
 
     def located(value: Any, key: Key, _: str) -> Any:
-        if not isinstance(value, Written):
+        if not isinstance(value, ConfigText):
             return value
         if not value.startswith(_RELATIVE):
             return str(value)

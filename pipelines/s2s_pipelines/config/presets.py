@@ -16,7 +16,7 @@ _SMALL_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CPU_STT = {"type": "faster-whisper", "model": "openai/whisper-base", "device": "cpu"}
 _CPU_LLM = {"type": "local", "model": _SMALL_LLM}
 
-# The least GiB free on the card, then the STT, LLM and TTS. The STT and LLM weights, at two bytes each,
+# Each row: the free GPU memory needed (GiB), the STT, the LLM and the TTS. The weights of the first two
 # leave the TTS 6 GiB (1.7B) or 4 GiB (0.6B), and over 1 GiB spare. None runs that stage on the CPU.
 _CUDA_SIZES = [
     (18, "openai/whisper-large-v3-turbo", "Qwen/Qwen3-4B-Instruct-2507", "1.7B"),
@@ -25,7 +25,7 @@ _CUDA_SIZES = [
     (6.8, "openai/whisper-small", "Qwen/Qwen3-0.6B", "0.6B"),
     (0, None, None, "0.6B"),
 ]
-_LEAST_GPU_GB = 4.5
+_MIN_GPU_GB = 4.5
 # These two types take the same options. The engine is far quicker, and transformers runs more kinds of model.
 TORCH_TYPES = ("engine", "transformers")
 _ENGINE_MODELS = re.compile(
@@ -48,9 +48,9 @@ def choose(hardware: Hardware) -> tuple[str, str]:
     if hardware.gpu_problem:
         return "cpu", hardware.gpu_problem
     card = f"{hardware.gpu} has {hardware.gpu_memory_gb:.0f} GB"
-    if hardware.gpu_memory_gb < _LEAST_GPU_GB:
+    if hardware.gpu_memory_gb < _MIN_GPU_GB:
         return "cpu", f"{card}, which is too little"
-    # A card that is full for now is still chosen: the start then stops, rather than becoming another voice.
+    # A GPU that is full right now is still chosen. An error at start is better than a change of voice.
     if hardware.gpu_taken_gb >= 1:
         card += f", and the models are sized to the {hardware.gpu_available_gb:.1f} GB that others leave"
     return "cuda", card
@@ -59,17 +59,20 @@ def choose(hardware: Hardware) -> tuple[str, str]:
 def preset(name: str, hardware: Hardware) -> dict[str, Any]:
     if name == "cuda":
         memory = hardware.gpu_available_gb if hardware.gpu else float("inf")
-        _, hearing, thinking, size = next(row for row in _CUDA_SIZES if memory >= row[0])
-        stt = {"type": "engine", "model": hearing, "device": "cuda"} if hearing else _CPU_STT
-        llm = {"type": "engine", "model": thinking, "device": "cuda"} if thinking else _CPU_LLM
+        _, stt_model, llm_model, size = next(row for row in _CUDA_SIZES if memory >= row[0])
+        stt = {"type": "engine", "model": stt_model, "device": "cuda"} if stt_model else _CPU_STT
+        llm = {"type": "engine", "model": llm_model, "device": "cuda"} if llm_model else _CPU_LLM
         tts = {"type": "qwen3", "model": _QWEN3_TTS.format(size)}
-        if not hardware.gpu or hardware.gpu_problem:  # or it would choose the CPU by itself
+        if not hardware.gpu or hardware.gpu_problem:  # else the TTS would silently choose the CPU
             tts["backend"] = "cuda"
     elif name == "mac":
-        roomy = hardware.memory_gb >= 15
+        has_16_gb = hardware.memory_gb >= 15
         stt = {"type": "mlx", "model": "openai/whisper-small"}
-        llm = {"type": "mlx", "model": f"mlx-community/Qwen3-{'4B-Instruct-2507' if roomy else '1.7B'}-4bit"}
-        tts = {"type": "qwen3", "model": _QWEN3_TTS.format("1.7B" if roomy else "0.6B")}
+        llm = {
+            "type": "mlx",
+            "model": f"mlx-community/Qwen3-{'4B-Instruct-2507' if has_16_gb else '1.7B'}-4bit",
+        }
+        tts = {"type": "qwen3", "model": _QWEN3_TTS.format("1.7B" if has_16_gb else "0.6B")}
     else:
         stt, llm, tts = _CPU_STT, _CPU_LLM, {"type": "piper"}
     return {"vad": {"type": "silero"}, "turn": {"type": "smart-turn"}, "stt": stt, "llm": llm, "tts": tts}

@@ -1,4 +1,4 @@
-"""Config text to plain data."""
+"""Parses config files and `--set` values into plain data."""
 
 import logging
 import re
@@ -15,7 +15,7 @@ from s2s_pipelines.config.schema import ConfigError
 log = logging.getLogger(__name__)
 
 _MAX_BYTES = 1 << 20
-_MAX_VALUES = 20_000  # aliases let a small file stand for a huge one
+_MAX_VALUES = 20_000  # YAML aliases can expand a small file into a huge one
 _SPACES = " \t\u00a0\u200b"
 _AS_SPACES = dict.fromkeys(map(ord, _SPACES), " ")
 _SCALARS = {
@@ -95,12 +95,12 @@ def read_overrides(overrides: list[str]) -> dict[str, Any]:
 
 
 def _tidy(text: str) -> str:
-    """Mend the white space that editors and web pages leave around values, which YAML would misread."""
+    """Fix the white space that editors and web pages leave around values, which YAML would misread."""
     text = "\n".join(map(_tidy_margins, text.split("\n")))
     if (spaced := text.translate(_AS_SPACES)) == text:
         return text
     parts, done = [], 0
-    with suppress(Exception):  # parsing will tell what is wrong
+    with suppress(Exception):  # the parser reports the error later
         for token in yaml.scan(spaced, _Loader):
             if isinstance(token, yaml.ScalarToken):  # put back what was within a value
                 start, end = token.start_mark.index, token.end_mark.index
@@ -127,7 +127,7 @@ def _parse(text: str, source: str) -> Any:
         if "undefined alias" in problem or "tag" in problem.split():  # it would quote what may be a password
             problem = "put quotes around text that begins with * or !"
         raise ConfigError(f"{source}{line}: {problem}") from None
-    except Exception as error:  # PyYAML lets any kind out, for a bad escape or a value unlike its tag
+    except Exception as error:  # PyYAML raises any type for a bad escape or a value that mismatches its tag
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"{source}: not valid YAML: {reason}") from None
     pending = [content]

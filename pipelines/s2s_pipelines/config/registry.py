@@ -20,7 +20,7 @@ from s2s import Handler, S2SError
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about a slip."""
+    """A hint to end an error with: the closest valid name, or else all of them."""
     valid = sorted(valid)
     if close := difflib.get_close_matches(name.lower(), valid, n=1):
         return f"Did you mean {close[0]}?"

@@ -47,8 +47,8 @@ def _has_words(text: str) -> str:
 Words = Annotated[str, Field(max_length=200), AfterValidator(_has_words)]
 
 
-class Guard(Section):
-    """The keys that every stage has beside `type` and its handler's options."""
+class FailureOptions(Section):
+    """What to do when a handler is slow or fails. Every stage has these keys."""
 
     deadline: float | None = Field(None, gt=0, le=3600)
     fallback: Any = None
@@ -59,7 +59,7 @@ class Stage(Section):
 
     type: str
     options: dict[str, Any]  # those that were set
-    defaults: dict[str, Any]  # the others
+    defaults: dict[str, Any]  # the options that were not set
     handler: Any  # the class
     instance: Any = None  # one that a program made itself
     deadline: float | None = None
@@ -155,7 +155,7 @@ class Config(Section):
 
     @property
     def captions(self) -> bool:
-        """They cost several transcriptions a turn, which by default only an STT on the GPU can spare."""
+        """Captions cost several transcriptions a turn, so by default only an STT on the GPU makes them."""
         asked = self.conversation.captions
         return self.preset == "cuda" and self.stt.type in TORCH_TYPES if asked is None else asked
 

@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from s2s.privacy.credentials import HIDDEN, redact, redact_patterns
 from s2s_pipelines.config.credentials import is_secret
-from s2s_pipelines.config.schema import SECTIONS, Config, Guard, Insert, Stage
+from s2s_pipelines.config.schema import SECTIONS, Config, FailureOptions, Insert, Stage
 from s2s_pipelines.config.values import Key, canonical, map_values
 
 
@@ -23,7 +23,7 @@ def as_yaml(config: Config, *, secrets: bool = False) -> str:
             return redact_patterns(template)
         if not isinstance(value, str):
             return value
-        return (value if secrets else redact(value)).replace("${", "$${")  # or it would be read as a variable
+        return (value if secrets else redact(value)).replace("${", "$${")  # else it is read as a variable
 
     unescaped = "utf" in str(getattr(sys.stdout, "encoding", "")).lower()  # YAML's escapes suit any terminal
     return yaml.safe_dump(map_values(data, shown), sort_keys=False, allow_unicode=unescaped, width=110)
@@ -31,8 +31,10 @@ def as_yaml(config: Config, *, secrets: bool = False) -> str:
 
 def _plain(section: Any) -> Any:
     if isinstance(section, Stage):
-        guard = {key: _plain(value) for key in Guard.model_fields if (value := getattr(section, key))}
-        return {"type": section.type, **section.options, **section.defaults, **guard}
+        on_failure = {
+            key: _plain(value) for key in FailureOptions.model_fields if (value := getattr(section, key))
+        }
+        return {"type": section.type, **section.options, **section.defaults, **on_failure}
     if isinstance(section, Insert):
         return {place: [_plain(stage) for stage in stages] for place, stages in section}
     return section

@@ -1,4 +1,4 @@
-"""A config's values between reading and checking."""
+"""A config's values after they are read and before they are validated."""
 
 import re
 from collections.abc import Callable
@@ -8,13 +8,13 @@ from typing import Any
 Key = tuple[str | int, ...]
 
 
-class Written(str):
+class ConfigText(str):
     """Text that remembers the folder of its file, and its form before any `${NAME}` was filled in."""
 
     folder: Path
     template: str
 
-    def __new__(cls, text: str, folder: Path = Path(), template: str = "") -> "Written":
+    def __new__(cls, text: str, folder: Path = Path(), template: str = "") -> "ConfigText":
         self = super().__new__(cls, text)
         self.folder, self.template = folder, template
         return self
@@ -44,7 +44,7 @@ def templates(data: dict[str, Any]) -> dict[Key, str]:
     found = {}
 
     def note(value: Any, key: Key, _: str) -> None:
-        if isinstance(value, Written) and value.variables:
+        if isinstance(value, ConfigText) and value.variables:
             found[canonical(key)] = value.template
 
     map_values(data, note)

@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 
 
 def needed_extras(config: Config, *names: str) -> list[str]:
-    """For the named stages, or else for all of them."""
+    """The optional packages that the named stages need, or with no names, the whole config."""
     stages = [getattr(config, name) for name in names or STAGES]
     stages += [] if names else [stage for _, inserted in config.insert for stage in inserted]
     stages += [] if names else [stage.fallback for stage in stages if stage.fallback]
-    unmade = [stage for stage in stages if stage.instance is None]
+    to_load = [stage for stage in stages if stage.instance is None]
     needed = [
-        extra for stage in unmade for extra in stage.handler.extras({**stage.defaults, **stage.options})
+        extra for stage in to_load for extra in stage.handler.extras({**stage.defaults, **stage.options})
     ]
     return [*needed, "mcp"] if config.tools.mcp and not names else needed
 

@@ -30,14 +30,14 @@ SENTENCES = (
     "The sun is shining, and the children are playing in the garden.",
 )
 ENGLISH = Settings(language="en")
-LEAST_LIKENESS = 0.7  # of the words; a small STT may miss one or two
-VERSION = 1  # of a verdict's file
+MIN_SIMILARITY = 0.7  # a small STT may miss a word or two
+VERSION = 1  # of the file that caches a result
 
 
 def checked_tts(config: Config, tts: AnyHandler, load: Load, stt: AnyHandler | None = None) -> AnyHandler:
-    """`tts`, unless its speech cannot be understood: then a preset gets Piper, and a chosen model an error.
+    """Returns `tts` if an STT can understand its speech. Without an `stt`, the cpu preset's is loaded.
 
-    Without an `stt`, the cpu preset's is loaded for the check.
+    If not, a preset's model is replaced by Piper, and a model that the user chose raises an error.
     """
     if not _needs_check(config, tts):
         return tts
@@ -56,8 +56,8 @@ def checked_tts(config: Config, tts: AnyHandler, load: Load, stt: AnyHandler | N
     if not _is_preset_model(config):
         raise S2SError(f"{problem}. {again} --set tts.type=piper speaks with Piper.")
     log.warning("%s, so s2s speaks with Piper. %s", problem, again)
-    guards = {"deadline": config.tts.deadline, "fallback": config.tts.fallback}
-    return load("tts", load_config("cpu").tts.model_copy(update=guards))
+    on_failure = {"deadline": config.tts.deadline, "fallback": config.tts.fallback}
+    return load("tts", load_config("cpu").tts.model_copy(update=on_failure))
 
 
 def speak(tts: AnyHandler, sentence: str) -> Audio:
@@ -82,15 +82,15 @@ def transcribe(stt: AnyHandler, speech: Audio) -> str:
     return " ".join(output.text for output in outputs if isinstance(output, Transcript))
 
 
-def likeness(said: str, heard: str) -> float:
-    """From 0 to 1, by words."""
+def similarity(said: str, heard: str) -> float:
+    """How alike the two texts are, word by word, from 0 to 1."""
     first, second = (re.findall(r"\w+", text.lower()) for text in (said, heard))
     return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
 
 
 def hears_english(stt: AnyHandler) -> bool:
-    """Whether it reads a recording that is known to be good, and so is fit to judge a TTS."""
-    return likeness(apology.APOLOGY, transcribe(stt, apology.recording())) >= LEAST_LIKENESS
+    """Whether it can transcribe a known good recording, and so can be trusted to check a TTS."""
+    return similarity(apology.APOLOGY, transcribe(stt, apology.recording())) >= MIN_SIMILARITY
 
 
 def recall(config: Config, tts: AnyHandler) -> bool | None:
@@ -120,7 +120,7 @@ def _needs_check(config: Config, tts: Any) -> bool:
 
 
 def _check(config: Config, tts: AnyHandler, stt: AnyHandler | None, load: Load) -> bool | None:
-    """None if no STT is fit to judge."""
+    """Whether the speech was understood, or None if no STT could check it."""
     try:
         speeches = [speak(tts, sentence) for sentence in SENTENCES]
     except S2SError as error:  # it may not fail next time, so this is not remembered
@@ -129,8 +129,8 @@ def _check(config: Config, tts: AnyHandler, stt: AnyHandler | None, load: Load) 
     understood = _judge(stt, speeches) if stt else None
     if understood is None:
         try:
-            with closing(load("stt", load_config("cpu").stt)) as spare:
-                understood = _judge(spare, speeches)
+            with closing(load("stt", load_config("cpu").stt)) as default_stt:
+                understood = _judge(default_stt, speeches)
         except S2SError as error:
             log.warning("%s", error)
     if understood is None:
@@ -143,7 +143,7 @@ def _check(config: Config, tts: AnyHandler, stt: AnyHandler | None, load: Load) 
 def _judge(stt: AnyHandler, speeches: list[Audio]) -> bool | None:
     try:
         for sentence, speech in zip(SENTENCES, speeches, strict=True):
-            if likeness(sentence, transcribe(stt, speech)) >= LEAST_LIKENESS:
+            if similarity(sentence, transcribe(stt, speech)) >= MIN_SIMILARITY:
                 return True
         return False if hears_english(stt) else None
     except S2SError:  # such as a server that is down

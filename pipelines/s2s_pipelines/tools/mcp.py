@@ -25,7 +25,7 @@ from s2s_pipelines.config.schema import ConfigError, McpServer
 log = logging.getLogger(__name__)
 
 START_SECONDS = 60.0  # npx or uvx may have to download it
-_LONGEST_LINE = 2**16
+_MAX_LINE_CHARS = 2**16
 
 
 class Connection:
@@ -36,7 +36,7 @@ class Connection:
         self._used = False  # it has been sent arguments, which hold users' words
 
     async def tools(self) -> dict[str, Tool]:
-        """Those to offer, by the server's names for them."""
+        """The tools to offer to the LLM, keyed by the server's names for them."""
         key, offered, cursor = f"tools.mcp.{self._name}", {}, None
         destructive = []
         try:
@@ -78,16 +78,16 @@ class Connection:
         try:
             result = await (await self._connect()).call_tool(tool, values)
         except Exception as error:
-            if isinstance(error, MCPError) and error.code == INVALID_PARAMS:  # the LLM can mend this
+            if isinstance(error, MCPError) and error.code == INVALID_PARAMS:  # the LLM can fix this
                 raise S2SError(str(error)) from None
-            log.error("The MCP server %s failed: %s", self._name, describe(_first(error)))
+            log.error("The MCP server %s failed: %s", self._name, describe(_first_error(error)))
             raise S2SError("the tool's server failed. It may or may not have worked.") from None
         if result.is_error:  # by the protocol, this text is meant for the LLM
             raise S2SError(_text(result))
         return _text(result)
 
     async def _connect(self) -> Client:
-        """A client that has just answered. A tool is never sent twice, so a harmless request goes first."""
+        """A client that is still connected. Tool calls are never retried, so a listing tests it first."""
         if holder := self._holder:
             with suppress(Exception):
                 client = await asyncio.shield(self._client)
@@ -138,7 +138,7 @@ class Connection:
         def relay() -> None:
             last = ""
             with os.fdopen(ours, errors="replace") as pipe:
-                while line := pipe.readline(_LONGEST_LINE):
+                while line := pipe.readline(_MAX_LINE_CHARS):
                     text = describe(Failure("", quote=line) if self._used else S2SError(line))
                     if text and text != last:
                         log.info("The MCP server %s wrote: %s", self._name, text)
@@ -148,7 +148,7 @@ class Connection:
         return os.fdopen(theirs, "w")
 
 
-def _first(error: BaseException) -> BaseException:
+def _first_error(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
@@ -156,7 +156,7 @@ def _first(error: BaseException) -> BaseException:
 
 def _reason(error: BaseException) -> str:
     """Why it did not start. An HTTP error's words are left out, as they may hold the URL and a key in it."""
-    error = _first(error)
+    error = _first_error(error)
     if isinstance(error, TimeoutError):
         return f"no answer in {START_SECONDS:g} s"
     return redact(str(error)) if isinstance(error, MCPError | OSError) else type(error).__name__

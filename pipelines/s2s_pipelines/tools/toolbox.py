@@ -13,7 +13,7 @@ from s2s.call.tools import ServerTool
 from s2s.jobs.event_loop import BackgroundLoop
 from s2s_pipelines.config.schema import ConfigError, Tools
 
-_CLOSING_SECONDS = 6  # the MCP SDK gives a child two to end, and two more to obey SIGTERM
+_CLOSING_SECONDS = 6  # the MCP SDK gives a child 2 s to exit, and 2 s more after SIGTERM
 
 
 class Toolbox:

@@ -69,7 +69,10 @@ def test_a_handler_is_an_instance_or_a_class_and_only_its_maker_closes_it():
     [
         ({"tool": []}, "Assistant(): tool: unknown key. Did you mean tools?"),
         ({"llm": {"type": Suffix, "wrod": 1}}, "Assistant(): llm.wrod: unknown key. Did you mean word?"),
-        ({"llm": {"type": Suffix(), "word": 1}}, "llm.word: this Suffix is made, and takes no options"),
+        (
+            {"llm": {"type": Suffix(), "word": 1}},
+            "llm.word: this Suffix is an instance, so it takes no options",
+        ),
         ({"llm": str}, "llm.type: expected the name of a handler"),
         ({"tools": [lambda: 1]}, "tools.functions.0: <lambda> needs an ASCII name and a docstring"),
     ],
