@@ -1,7 +1,6 @@
 """A whole call on real threads. The test is the microphone and the speaker, so it owns the clock."""
 
 import threading
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +22,7 @@ from s2s.call.stages import Stages
 from s2s_handlers.turn.text import TextTurn
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.fakes import LevelVAD, quiet, tone
+from tests.waiting import wait_until
 
 ANSWER = "One two three four. Five six seven eight nine ten."
 WORDS = {
@@ -93,7 +93,7 @@ class Caller:
         return [event for event in self.events if isinstance(event, kind)]
 
     def wait(self, kind, count=1, playing=False):
-        until(lambda: len(self.all(kind)) >= count or (playing and self.call.speaker.read(2400) is None))
+        wait_until(lambda: len(self.all(kind)) >= count or (playing and self.call.speaker.read(2400) is None))
         return self.all(kind)[count - 1]
 
     def play(self, seconds):
@@ -103,19 +103,12 @@ class Caller:
             left[0] -= len(self.call.speaker.take(left[0], self.all(events.ReplyStarted)[-1].reply_id))
             return not left[0]
 
-        until(take)
+        wait_until(take)
 
     def answered(self):
         self.say("Hello there.")
         self.wait(events.ReplyStarted)
         self.play(1.5)
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @pytest.fixture
@@ -124,7 +117,7 @@ def caller():
     yield lambda **options: callers.append(Caller(**options)) or callers[-1]
     for each in callers:
         each.call.close()
-    until(lambda: not any(t.name.startswith("s2s-") for t in set(threading.enumerate()) - before))
+    wait_until(lambda: not any(t.name.startswith("s2s-") for t in set(threading.enumerate()) - before))
     for each in callers:
         started, ended = (each.all(kind) for kind in (events.ReplyStarted, events.ReplyEnded))
         assert [event.reply_id for event in started] == [event.reply_id for event in ended]

@@ -4,9 +4,10 @@ from s2s.call.rules import Rules
 from s2s.call.stages import Stages
 from s2s_handlers.turn.text import TextTurn
 from s2s_pipelines.bench.stages import FixedTTS
-from tests.call.rig import LevelSTT, RecordingLLM, until
+from tests.call.rig import LevelSTT, RecordingLLM
 from tests.clock import ManualClock
 from tests.fakes import LevelVAD, tone
+from tests.waiting import wait_until
 
 
 def test_a_crowd_gets_eight_captions_a_second_and_every_turn_its_transcript():
@@ -23,16 +24,16 @@ def test_a_crowd_gets_eight_captions_a_second_and_every_turn_its_transcript():
     def speak(seconds, level=0.2):
         for call in calls:
             call.hear(tone(seconds, level=level))
-        until(lambda: not any(call.backlog for call in calls))
+        wait_until(lambda: not any(call.backlog for call in calls))
 
     try:
         speak(0.704)
-        until(lambda: count(events.PartialTranscript) >= 8)
+        wait_until(lambda: count(events.PartialTranscript) >= 8)
         clock.advance(0.5)
         speak(0.64)
-        until(lambda: count(events.PartialTranscript) >= 12)
+        wait_until(lambda: count(events.PartialTranscript) >= 12)
         speak(1, level=0)
-        until(lambda: count(events.TurnCommitted) == 14)
+        wait_until(lambda: count(events.TurnCommitted) == 14)
         assert count(events.PartialTranscript) == 8 + 4 + 14
     finally:
         for call in calls:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from s2s import Settings, events
 from s2s.call import commands
-from tests.call.rig import until
+from tests.waiting import wait_until
 
 
 def test_a_new_command_is_one_class(caller):
@@ -41,7 +41,7 @@ def test_changes_from_two_senders_add_up_and_read_back_at_once(caller):
     assert (call.settings, call.rules.interrupt) == (expected, False)
     call.ask("Hello")
     gate.set()
-    until(lambda: user.llm.settings)
+    wait_until(lambda: user.llm.settings)
     assert user.llm.settings[0] == call.settings == expected
     assert [fault.code for fault in user.all(events.Fault)] == ["bad_value"]
 
@@ -56,5 +56,5 @@ def test_a_change_made_on_the_calls_own_thread_shows_and_lasts(caller):
     call.configure(Settings(instructions="Reception."))
     call.send(HandOff())
     call.send(commands.Configure({"max_tokens": 9}))
-    until(call.settled)
+    wait_until(call.settled)
     assert call.settings == Settings(instructions="Billing.", max_tokens=9)

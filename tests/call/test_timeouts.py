@@ -8,9 +8,10 @@ from s2s.call import commands
 from s2s.call.rules import Rules
 from s2s.call.stages import LOCAL_TIMEOUT
 from s2s.call.tools import ServerTool
-from tests.call.rig import LevelSTT, until
+from tests.call.rig import LevelSTT
 from tests.clock import ManualClock
 from tests.fakes import quiet
+from tests.waiting import wait_until
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def pass_time(user, seconds):
 
 def wait(user, kind, count=1):
     """Also runs timers that the call set too late for the last advance."""
-    until(lambda: user.call.clock.advance(0) or len(user.all(kind)) >= count)
+    wait_until(lambda: user.call.clock.advance(0) or len(user.all(kind)) >= count)
     return user.all(kind)[count - 1]
 
 
@@ -52,7 +53,7 @@ class HangsOnStop(LevelSTT):
         for transcript in super().process(items, job):
             if transcript.text == "Stop.":
                 self.hanging.set()
-                until(lambda: job.cancelled)
+                wait_until(lambda: job.cancelled)
             yield transcript
 
 
@@ -65,7 +66,7 @@ def test_a_whole_call_with_each_of_its_timeouts(caller):
     user.say("Hello there.", then=0)
     user.call.hear(quiet(0.032))
     assert comes_after(user, 0.032 + 0.4, events.PartialTranscript).text == "Hello there."
-    until(lambda: user.call._conductor.state.ready)
+    wait_until(lambda: user.call._conductor.state.ready)
     clock.advance(0.5)
     wait(user, events.TurnCommitted)
 

@@ -5,9 +5,9 @@ import pytest
 from s2s import events
 from s2s.call.call_thread import CallThread
 from s2s.call.rules import Rules
-from tests.call.rig import until
 from tests.clock import ManualClock
 from tests.fakes import quiet, tone
+from tests.waiting import wait_until
 
 FRAME = 0.032
 SPEECH, SILENCE = tone(FRAME, level=0.2), quiet(FRAME)
@@ -26,7 +26,7 @@ def stream(user, frame, count):
     for _ in range(count):
         user.call.clock.advance(FRAME)
         user.call.hear(frame)
-        until(lambda: not user.call.backlog)
+        wait_until(lambda: not user.call.backlog)
 
 
 @pytest.mark.parametrize(("frame", "most"), [(SILENCE, 8), (SPEECH, 24)])

@@ -11,8 +11,9 @@ from s2s import S2SError, events
 from s2s_pipelines import Assistant
 from s2s_pipelines.bench.stages import FixedTTS
 from s2s_pipelines.config.schema import Conversation
-from tests.call.rig import ANSWER, Caller, LevelSTT, RecordingLLM, until
+from tests.call.rig import ANSWER, Caller, LevelSTT, RecordingLLM
 from tests.fakes import LevelVAD, quiet, tone
+from tests.waiting import wait_until
 
 
 class Unsure(LevelVAD):
@@ -35,7 +36,7 @@ class Configured(Caller):
         return self.wait(events.ReplyEnded, count, playing=True).text
 
     def turns(self):
-        until(lambda: len(self.call.speaker.read(2400)) and self.call.settled())
+        wait_until(lambda: len(self.call.speaker.read(2400)) and self.call.settled())
         return len(self.all(events.TurnCommitted))
 
 
@@ -54,7 +55,7 @@ def turns_after(words):
             return state.ready and (state.turn is None or state.turn.finished is not None)
 
         user.say(words, then=0.2)
-        until(prepared)
+        wait_until(prepared)
         user.call.hear(quiet(0.8))
         user.say("two.", then=4)
         return user.wait(events.TurnCommitted).text
@@ -89,7 +90,7 @@ def first_of_many_is_kept(user):
 def spoken_over(user):
     user.answered()
     user.say("Stop.", then=1)
-    until(lambda: not user.call.backlog)
+    wait_until(lambda: not user.call.backlog)
     user.turns()
     return user.wait(events.ReplyEnded).outcome, len(user.all(events.SpeechStarted))
 
@@ -157,11 +158,11 @@ def test_the_llm_reads_a_trimmed_history_while_the_reply_still_plays():
         user.call.add("user", "An old question that is long enough to matter here.")
         user.call.add("assistant", "An old answer that is long enough to matter too.")
         user.answered()
-        until(lambda: ["Hello there.", ANSWER] in prepared)
+        wait_until(lambda: ["Hello there.", ANSWER] in prepared)
         assert not user.all(events.ReplyEnded)
         user.said()
         user.say("two.", then=3)
-        until(lambda: len(user.llm.prompts) == 2)
+        wait_until(lambda: len(user.llm.prompts) == 2)
         assert user.llm.prompts[1][1:] == ["Hello there.", ANSWER, "two."]
 
 

@@ -8,7 +8,6 @@ import re
 import ssl
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,14 +26,6 @@ SERVER_EVENT = TypeAdapter(RealtimeServerEvent)
 NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them takes longer than a test
 PATIENCE = 30
 ROOT = Path(__file__).parents[3]
-
-
-def wait_until(condition, patience=PATIENCE, pause=0.01):
-    deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(pause)
-    return result
 
 
 def checked(message):

@@ -14,7 +14,8 @@ from s2s_pipelines.server.models import Models
 from s2s_pipelines.server.run import create_server, listen
 from tests.fakes import fake_config
 from tests.pipelines.server.browser import chromium, namespace
-from tests.pipelines.server.clients import Server, encoded, wait_until
+from tests.pipelines.server.clients import Server, encoded
+from tests.waiting import wait_until
 
 QUICK = ["stt.delay_ms=0", "llm.delay_ms=0", "llm.token_ms=0", "tts.delay_ms=0"]
 BRIEF = [*QUICK, "llm.text=It is mild today. Tomorrow will be colder.", "tts.chars_per_second=400"]

@@ -13,8 +13,9 @@ from aiortc import AudioStreamTrack, RTCConfiguration, RTCPeerConnection, RTCSes
 from s2s import S2SError
 from s2s.transports.line import HangUpReason
 from s2s.transports.realtime import webrtc
-from tests.pipelines.server.clients import PATIENCE, checked, order, wait_until
+from tests.pipelines.server.clients import PATIENCE, checked, order
 from tests.pipelines.server.test_realtime import CLOSING, OPENING, USER_TURN, said
+from tests.waiting import wait_until
 
 CALLS = "/v1/realtime/calls"
 
