@@ -7,7 +7,6 @@ from queue import SimpleQueue
 
 from s2s import S2SError, events
 from s2s_pipelines.loading.assistant import BaseAssistant
-from s2s_pipelines.loading.handlers import load_stage as load_stage
 
 
 class Assistant(BaseAssistant):
