@@ -1,4 +1,4 @@
-"""Calls' events become topics, and topics become commands."""
+"""Publishes calls' events to MQTT, and turns incoming messages into commands."""
 
 import json
 import logging
@@ -13,13 +13,13 @@ from s2s.errors import S2SError
 from s2s.text import decode_text
 from s2s.transports.mqtt.connection import Broker, Connection
 from s2s.transports.mqtt.discovery import STATES, announcements
-from s2s.transports.mqtt.news import news
+from s2s.transports.mqtt.messages import message_for
 
 log = logging.getLogger(__name__)
 
 COMMANDS = ("say", "ask", "interrupt", "mute")
 MAX_COMMAND_BYTES = 4096
-_SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
+_ON_OFF = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
 
 class Bridge:
@@ -48,7 +48,7 @@ class Bridge:
         self.connection = Connection(broker, f"{prefix}/status", topics, self._on_message)
         self._activities: dict[Call, str] = {}  # of the calls in progress
         self._asleep: set[Call] = set()
-        self._written: set[Call] = set()  # each answers one `ask` that found no call
+        self._text_calls: set[Call] = set()  # each answers an `ask` that came with no call open
         self._muted = "mute" in commands and mute_file.exists()
         if self._muted:
             log.warning("Still muted. Send OFF to %s/mute to turn the microphone on.", prefix)
@@ -60,13 +60,13 @@ class Bridge:
     def on_event(self, call: Call, event: events.Event) -> None:
         if isinstance(event, events.CallStarted) and self._muted:  # at once, so that it hears nothing
             call.muted = True
-        self.connection.soon(self._follow, call, event)
+        self.connection.soon(self._handle_event, call, event)
 
-    def _follow(self, call: Call, event: events.Event) -> None:
-        # The answer to an `ask` that found no call is no caller's, and has nowhere else to go.
-        if found := news(event, with_words=self._transcripts or call in self._written):
+    def _handle_event(self, call: Call, event: events.Event) -> None:
+        # A text call's answer is always published: it holds no caller's words, and has nowhere else to go.
+        if found := message_for(event, with_words=self._transcripts or call in self._text_calls):
             topic, fields = found
-            self._tell(call, topic, **fields)
+            self._publish_json(call, topic, **fields)
         match event:
             case events.CallStarted():
                 self._activities[call] = "listening"
@@ -77,16 +77,16 @@ class Bridge:
             case events.CallEnded():
                 del self._activities[call]
                 self._asleep.discard(call)
-                self._written.discard(call)
+                self._text_calls.discard(call)
             case events.WakeChanged(awake):
                 (self._asleep.discard if awake else self._asleep.add)(call)
             case events.ActivityChanged(activity):
                 self._activities[call] = activity
-                if activity == "listening" and call in self._written:
+                if activity == "listening" and call in self._text_calls:
                     call.close()
         self._publish_state()
 
-    def _tell(self, call: Call | None, topic: str, **fields: Any) -> None:
+    def _publish_json(self, call: Call | None, topic: str, **fields: Any) -> None:
         payload = json.dumps({"call": call and call.id, **fields}, ensure_ascii=False)
         self.connection.publish(f"{self._prefix}/{topic}", payload)
 
@@ -106,59 +106,63 @@ class Bridge:
         name = topic.rpartition("/")[2]
         try:
             if retained:
-                self._recall(name, payload)
+                self._handle_retained(name, payload)
             elif name in COMMANDS:
-                self._obey(name, _read(payload))
+                self._handle_command(name, _payload_text(payload))
         except S2SError as error:
             log.warning("MQTT %s: %s", topic, error)
-            self._tell(None, "error", stage=None, message=f"{topic}: {error}", recovered=False)
+            self._publish_json(None, "error", stage=None, message=f"{topic}: {error}", recovered=False)
 
-    def _recall(self, name: str, payload: bytes) -> None:
-        """A retained message may be of any age, so all that it can do is mute."""
-        if name in ("mute", "muted") and "mute" in self._commands and _SWITCH.get(_read(payload).lower()):
+    def _handle_retained(self, name: str, payload: bytes) -> None:
+        """A retained message may be very old, so it can mute but do nothing else."""
+        if (
+            name in ("mute", "muted")
+            and "mute" in self._commands
+            and _ON_OFF.get(_payload_text(payload).lower())
+        ):
             self._set_muted(True)
 
-    def _obey(self, command: str, text: str) -> None:
-        if not text and command != "interrupt":  # which is how a retained message is cleared
+    def _handle_command(self, command: str, text: str) -> None:
+        if not text and command != "interrupt":  # an empty message only clears a retained one
             return
         if command not in self._commands:
             raise S2SError(f"{command} is turned off; add it to mqtt.commands")
         if command == "interrupt":
-            self._command(self._calls, Call.interrupt)
+            self._apply(self._calls, Call.interrupt)
         elif command == "mute":
-            if text.lower() not in _SWITCH:
+            if text.lower() not in _ON_OFF:
                 raise S2SError("expected ON or OFF")
-            self._set_muted(_SWITCH[text.lower()])
+            self._set_muted(_ON_OFF[text.lower()])
         elif command == "say":
             if not self._calls:
                 raise S2SError("there is no call to say it on")
-            self._command(self._calls, partial(Call.say, text=text))
+            self._apply(self._calls, partial(Call.say, text=text))
         else:
-            self._command(self._calls or [self._new_written_call()], partial(Call.ask, text=text))
+            self._apply(self._calls or [self._new_written_call()], partial(Call.ask, text=text))
 
     @property
     def _calls(self) -> list[Call]:
-        return [call for call in self._activities if call not in self._written]
+        return [call for call in self._activities if call not in self._text_calls]
 
     def _new_written_call(self) -> Call:
-        if self._written:
+        if self._text_calls:
             raise S2SError("the last question is still being answered")
         call = self._start_written_call()
-        self._written.add(call)
+        self._text_calls.add(call)
         return call
 
-    def _command(self, calls: list[Call], action: Callable[[Call], None]) -> None:
+    def _apply(self, calls: list[Call], action: Callable[[Call], None]) -> None:
         for call in calls:
             try:
                 action(call)
-            except S2SError as error:  # one overloaded call must not cost the others the command
+            except S2SError as error:  # one overloaded call must not keep the command from the others
                 log.warning("%s could not take an MQTT command: %s", call.id, error)
 
     def _set_muted(self, muted: bool) -> None:
         if self._muted and not muted:  # clear any retained ON, or the next connection would mute again
             self.connection.publish(f"{self._prefix}/mute", "", retain=True)
         self._muted = muted
-        self._command(self._calls, partial(Call.mute, muted=muted))
+        self._apply(self._calls, partial(Call.mute, muted=muted))
         try:
             if muted:
                 self._mute_file.parent.mkdir(parents=True, exist_ok=True)
@@ -171,7 +175,7 @@ class Bridge:
             self._publish_state()
 
 
-def _read(payload: bytes) -> str:
+def _payload_text(payload: bytes) -> str:
     if len(payload) > MAX_COMMAND_BYTES:
         raise S2SError(f"it is longer than {MAX_COMMAND_BYTES} bytes")
     return decode_text(payload).strip()

@@ -1,4 +1,4 @@
-"""A connection to a broker that mends itself, on a thread of its own so that no call waits for it."""
+"""A connection to a broker that reconnects by itself. It has its own thread, so no call waits for it."""
 
 import asyncio
 import logging
@@ -18,11 +18,11 @@ from s2s.jobs.event_loop import BackgroundLoop
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY, _LAST_RETRY = 0.5, 15.0  # seconds; the wait doubles from one to the other
-_KEEPALIVE = 20
-_PATIENCE = 5.0  # for the broker's answer
-_CLOSING = 0.5
-_MOST_QUEUED = 1000  # messages, each way
+_MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 15.0  # the wait doubles after each failure
+_KEEPALIVE_SECONDS = 20
+_ANSWER_TIMEOUT = 5.0  # seconds
+_CLOSE_TIMEOUT = 0.5  # seconds
+_MAX_QUEUED = 1000  # messages, each way
 
 # The libraries log each failure again, in their own words.
 _library_log = log.getChild("library")
@@ -56,7 +56,7 @@ class Connection:
         self._status_topic = status_topic
         self._topics = topics
         self._on_message = on_message
-        self._name = f"s2s-{secrets.token_hex(6)}"  # kept, so that a reconnection ends a half-dead session
+        self._name = f"s2s-{secrets.token_hex(6)}"  # reused, so reconnecting ends a stale session
         self._client: aiomqtt.Client | None = None  # while connected
         self._retained: dict[str, str] = {}
         self._outbox: asyncio.Queue[tuple[str, str, bool]] = asyncio.Queue()
@@ -72,12 +72,12 @@ class Connection:
         self._loop.call_soon(callback, *arguments)
 
     def deliver(self, topic: str, payload: str, retain: bool) -> None:
-        """Wait for the broker to take it. It is never kept for later: a light must not go on at midnight."""
+        """Wait for the broker to confirm it. It is never queued: a command must not run hours later."""
         if (client := self._client) is None:
             raise S2SError("the MQTT broker cannot be reached, so nothing was sent.")
         sending = client.publish(topic, _encode(payload), qos=1, retain=retain)
         try:
-            self._loop.submit(sending).result(2 * _PATIENCE)
+            self._loop.submit(sending).result(2 * _ANSWER_TIMEOUT)
         except (aiomqtt.MqttError, TimeoutError):
             raise S2SError("the MQTT broker did not confirm it. It may or may not have worked.") from None
 
@@ -86,11 +86,11 @@ class Connection:
             self.soon(self._closing.set)  # `_run` says goodbye to the broker, and then stops the loop
         else:
             self._loop.stop()
-        self._loop.join(_CLOSING)
+        self._loop.join(_CLOSE_TIMEOUT)
 
     def publish(self, topic: str, payload: str, retain: bool = False) -> None:
-        """News is dropped while the broker is away or far behind."""
-        if self._client and (retain or self._outbox.qsize() < _MOST_QUEUED):
+        """The message is dropped if the broker is disconnected, or far behind and it is not retained."""
+        if self._client and (retain or self._outbox.qsize() < _MAX_QUEUED):
             self._outbox.put_nowait((topic, payload, retain))
 
     def retain(self, topic: str, payload: str) -> None:
@@ -106,26 +106,26 @@ class Connection:
     async def _run(self) -> None:
         task = asyncio.create_task(self._stay_connected())
         await self._closing.wait()
-        await _stop([task], _CLOSING)
+        await _stop([task], _CLOSE_TIMEOUT)
         self._loop.stop()
 
     async def _stay_connected(self) -> None:
-        wait, complaint = _FIRST_RETRY, ""
+        wait, last_error = _MIN_RETRY_SECONDS, ""
         while True:
             began = time.monotonic()
             try:
                 async with self._new_client() as client:
                     log.info("Connected to the MQTT broker at %s.", self._broker)
-                    complaint = ""
+                    last_error = ""
                     await self._serve(client)
             except Exception as error:
-                if complaint != str(error):  # once, not at every try
-                    complaint = str(error)
+                if last_error != str(error):  # log it once, not at every attempt
+                    last_error = str(error)
                     log.warning("MQTT broker %s: %s. Talk goes on while it retries.", self._broker, error)
-            if time.monotonic() - began > 2 * _LAST_RETRY:
-                wait = _FIRST_RETRY
+            if time.monotonic() - began > 2 * _MAX_RETRY_SECONDS:
+                wait = _MIN_RETRY_SECONDS
             await asyncio.sleep(wait * random.uniform(0.75, 1))
-            wait = min(2 * wait, _LAST_RETRY)
+            wait = min(2 * wait, _MAX_RETRY_SECONDS)
 
     def _new_client(self) -> aiomqtt.Client:
         broker = self._broker
@@ -137,9 +137,9 @@ class Connection:
             tls_context=broker.tls,
             identifier=self._name,
             will=aiomqtt.Will(self._status_topic, "offline", qos=1, retain=True),
-            keepalive=_KEEPALIVE,
-            timeout=_PATIENCE,
-            max_queued_incoming_messages=_MOST_QUEUED,
+            keepalive=_KEEPALIVE_SECONDS,
+            timeout=_ANSWER_TIMEOUT,
+            max_queued_incoming_messages=_MAX_QUEUED,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
             logger=_library_log,
         )
@@ -156,8 +156,10 @@ class Connection:
         finally:
             self._client = None
             await _stop(tasks, 0.02)
-            with suppress(aiomqtt.MqttError):  # the will is only for a connection that breaks
-                await client.publish(self._status_topic, "offline", qos=1, retain=True, timeout=_CLOSING)
+            with suppress(aiomqtt.MqttError):  # the last will is sent only if the connection breaks
+                await client.publish(
+                    self._status_topic, "offline", qos=1, retain=True, timeout=_CLOSE_TIMEOUT
+                )
 
     async def _send(self, client: aiomqtt.Client) -> None:
         while True:
@@ -175,7 +177,7 @@ class Connection:
         topic = message.topic.value
         if topic != self._status_topic:
             self._on_message(topic, message.payload, message.retain)
-        elif message.payload == b"offline" and not message.retain:  # the late will of an earlier process
+        elif message.payload == b"offline" and not message.retain:  # an earlier process's last will
             self.publish(topic, "online", retain=True)
 
 

@@ -1,18 +1,19 @@
-"""The assistant as a device in Home Assistant, by its MQTT discovery."""
+"""Makes the assistant appear as a device in Home Assistant, through MQTT discovery."""
 
 import json
 import re
 from collections.abc import Collection
 from typing import Any
 
-STATES = ("idle", "asleep", "listening", "hearing", "thinking", "speaking")  # of several calls, the last wins
+# With several calls, the state shown is the one that comes last here.
+STATES = ("idle", "asleep", "listening", "hearing", "thinking", "speaking")
 _TEXT = "{{ value_json.text[:255] }}"  # the most that a sensor's state may hold; its attributes have it all
 
 
 def announcements(
     discovery_prefix: str, prefix: str, transcripts: bool, commands: Collection[str]
 ) -> dict[str, str]:
-    """By topic. One message for each entity, which old and new releases of Home Assistant both read.
+    """Payloads by topic. There is one for each entity, since old releases of Home Assistant need that.
 
     An entity that is turned off gets an empty one, which removes it if an earlier run announced it.
     """
@@ -22,7 +23,7 @@ def announcements(
     if "ask" in commands:
         enabled.add("reply")
 
-    def reads(topic: str, template: str) -> dict[str, str]:
+    def sensor(topic: str, template: str) -> dict[str, str]:
         return {
             "state_topic": f"{prefix}/{topic}",
             "json_attributes_topic": f"{prefix}/{topic}",
@@ -31,10 +32,10 @@ def announcements(
 
     entities: dict[tuple[str, str], dict[str, Any]] = {
         ("sensor", "state"): {"state_topic": f"{prefix}/state", "device_class": "enum", "options": STATES},
-        ("sensor", "transcript"): reads("transcript", _TEXT),
-        ("sensor", "reply"): reads("reply", _TEXT),
+        ("sensor", "transcript"): sensor("transcript", _TEXT),
+        ("sensor", "reply"): sensor("reply", _TEXT),
         ("sensor", "delay"): {
-            **reads("timings", "{{ value_json.total_ms }}"),
+            **sensor("timings", "{{ value_json.total_ms }}"),
             "device_class": "duration",
             "unit_of_measurement": "ms",
             "state_class": "measurement",

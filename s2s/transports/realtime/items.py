@@ -1,4 +1,4 @@
-"""The conversation as a client knows it. The call's history has the words; this has the order and the form.
+"""The conversation as a client knows it. It holds each item's order and kind; the history holds the text.
 
 The two differ: the history also holds the server's own tool calls, and replies that said nothing.
 """

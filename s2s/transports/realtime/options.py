@@ -16,7 +16,7 @@ MAX_INPUT_ITEMS = 256
 MAX_TOOLS = 128
 MAX_TOOLS_CHARS = 131_072  # of them all, as JSON
 
-# A hint that nothing here can use. Refusing it would cost the client the rest of its update.
+# A hint that nothing here can use. Refusing it would also reject the rest of the update.
 Ignored = Annotated[Any, Field(exclude=True)]
 
 SETTING_PATHS: dict[str, tuple[str, ...]] = {  # where the options hold each field of `Settings`
@@ -29,17 +29,12 @@ SETTING_PATHS: dict[str, tuple[str, ...]] = {  # where the options hold each fie
     "speed": ("audio", "output", "speed"),
     "language": ("audio", "input", "transcription", "language"),
 }
-_LONGEST_WAIT = {"low": 8.0, "medium": 4.0, "high": 2.0}
-_SWITCHES = {
-    "turn_detection",
-    "transcription",
-    "noise_reduction",
-    "tracing",
-    "idle_timeout_ms",
-}  # off if null
+_MAX_WAIT_BY_EAGERNESS = {"low": 8.0, "medium": 4.0, "high": 2.0}
+# For these keys null means off. For any other it means unchanged.
+_NULL_TURNS_OFF = {"turn_detection", "transcription", "noise_reduction", "tracing", "idle_timeout_ms"}
 
 
-def _unless_inf(tokens: Any) -> Any:
+def _inf_to_none(tokens: Any) -> Any:
     return None if tokens == "inf" else tokens
 
 
@@ -114,7 +109,7 @@ class ReplyOptions(Fields):
 
     instructions: Words = ""
     max_output_tokens: Annotated[
-        Annotated[int, Field(ge=1, le=2**20)] | None, BeforeValidator(_unless_inf)
+        Annotated[int, Field(ge=1, le=2**20)] | None, BeforeValidator(_inf_to_none)
     ] = None
     output_modalities: list[Literal["audio", "text"]] = Field(["audio"], min_length=1, max_length=1)
     tools: list[Function] = Field(default_factory=list, max_length=MAX_TOOLS)
@@ -125,7 +120,7 @@ class ReplyOptions(Fields):
 
     @field_validator("tools")
     @classmethod
-    def _usable(cls, tools: list[Function]) -> list[Function]:
+    def _check_tools(cls, tools: list[Function]) -> list[Function]:
         if len({tool.name for tool in tools}) < len(tools):
             raise ValueError("two tools have one name")
         written = json.dumps([dict(tool) for tool in tools], allow_nan=False, ensure_ascii=False)
@@ -135,7 +130,7 @@ class ReplyOptions(Fields):
 
     @field_validator("tool_choice", mode="before")
     @classmethod
-    def _offered(cls, choice: Any, info: ValidationInfo) -> Any:
+    def _check_choice(cls, choice: Any, info: ValidationInfo) -> Any:
         named = [{"type": "function", "name": tool.name} for tool in info.data.get("tools", ())]
         if choice not in ("auto", "none", "required", *named):
             raise ValueError(
@@ -203,7 +198,7 @@ class SessionOptions(ReplyOptions):
         turns = SemanticVad(
             type="semantic_vad", create_response=rules.respond, interrupt_response=rules.interrupt
         )
-        heard = Input.model_construct(
+        microphone = Input.model_construct(
             transcription=Transcription.model_construct(language=settings.language),
             turn_detection=turns if rules.detect else None,
         )
@@ -211,7 +206,7 @@ class SessionOptions(ReplyOptions):
             model=(model or "s2s")[:512],
             instructions=settings.instructions,
             max_output_tokens=settings.max_tokens,
-            audio=SessionAudio(input=heard, output=Output(voice=settings.voice)),
+            audio=SessionAudio(input=microphone, output=Output(voice=settings.voice)),
         )
 
     def updated(self, changes: dict[str, Any]) -> "SessionOptions":
@@ -233,7 +228,7 @@ class SessionOptions(ReplyOptions):
             return replace(base, detect=False, respond=False)
         rules = replace(base, detect=True, respond=vad.create_response, interrupt=vad.interrupt_response)
         if isinstance(vad, SemanticVad):
-            return replace(rules, max_wait=_LONGEST_WAIT.get(vad.eagerness, base.max_wait))
+            return replace(rules, max_wait=_MAX_WAIT_BY_EAGERNESS.get(vad.eagerness, base.max_wait))
         wait, pre_roll = vad.silence_duration_ms / 1000, vad.prefix_padding_ms / 1000
         if vad.idle_timeout_ms:
             rules = replace(rules, idle_timeout=vad.idle_timeout_ms / 1000)
@@ -267,7 +262,7 @@ def _merge(old: Any, new: Any) -> Any:
     """Objects merge key by key, unless the new one is of another type."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
-    changes = {key: value for key, value in new.items() if value is not None or key in _SWITCHES}
+    changes = {key: value for key, value in new.items() if value is not None or key in _NULL_TURNS_OFF}
     if changes.get("type", old.get("type")) != old.get("type"):
         return changes
     return old | {key: _merge(old.get(key), value) for key, value in changes.items()}

@@ -30,7 +30,7 @@ _FAULT_CODES = {
     "bad_value": "invalid_value",
 }
 _NO_RESPONSE = "Cancellation failed: no active response found."  # LiveKit looks for the first two words
-_SILENCE = "(The user has been silent for a while.)"  # what the LLM hears on an idle timeout
+_IDLE_PROMPT = "(The user has been silent for a while.)"  # given to the LLM on an idle timeout
 
 
 class RequestId(NamedTuple):
@@ -45,7 +45,7 @@ _INTERNAL = RequestId(-1, "", None)  # for the session's own commands, whose fai
 
 
 class Peer(Protocol):
-    """The transport's end."""
+    """The connection to the client: a WebSocket or WebRTC."""
 
     has_audio_track: bool
 
@@ -63,25 +63,25 @@ class Session:
         self.failed = False
         self._id = new_id("sess")
         self._setup, self._peer = setup, peer
-        self._out = Announcer(peer.send, has_audio_track=peer.has_audio_track, own_events=own_events)
+        self._announcer = Announcer(peer.send, has_audio_track=peer.has_audio_track, own_events=own_events)
         self._numbers = itertools.count()
         # Requests that the call has not yet answered.
         self._pending_responses: dict[Hashable, ReplyOptions] = {}
         self._pending_spoken_items: dict[Hashable, str] = {}  # the item's id
         self._pending_commits = 0
-        self._wordless_turns: set[str] = set()
+        self._placeholder_turns: set[str] = set()
         self._may_greet = True
         self._ignored_instructions = False
-        self._failure = ""
+        self._last_failure = ""
         config = setup.first_config()
         self.line = open_line(partial(setup.agent.call, settings=config.settings, rules=config.rules), self)
         self.call = self.line.call
-        self._out.emit("session.created", session=setup.describe(self._id, self.call.settings))
+        self._announcer.emit("session.created", session=setup.describe(self._id, self.call.settings))
         if self.call.rules.wake_phrases:
-            self._out.emit("s2s.wake", awake=False)
+            self._announcer.emit("s2s.wake", awake=False)
 
     def greet(self) -> None:
-        """Media flows. Greet, unless the client has opened the conversation or takes the turns itself."""
+        """Call this once audio flows. It greets, unless the client has spoken first or controls the turns."""
         if self._may_greet and self.call.rules.detect:
             self.call.greet()
         self._may_greet = False
@@ -95,7 +95,7 @@ class Session:
             if (audio := requests.plain_audio(data)) is not None:
                 self._append(audio)
             else:
-                self._obey(requests.read_request(data))
+                self._handle_request(requests.read_request(data))
         except (Refusal, Overloaded) as error:
             refusal = error if isinstance(error, Refusal) else Refusal("rate_limit_exceeded", str(error))
             event_id = data["event_id"][: requests.MAX_ID] if isinstance(data.get("event_id"), str) else None
@@ -103,7 +103,7 @@ class Session:
 
     # From the client
 
-    def _obey(self, request: requests.Request) -> None:
+    def _handle_request(self, request: requests.Request) -> None:
         request_id = RequestId(next(self._numbers), request.type, request.event_id)
         send = self.line.send
         match request:
@@ -116,22 +116,22 @@ class Session:
                 self._pending_commits += 1
             case requests.AudioClear():
                 send(commands.Clear())
-                self._out.emit("input_audio_buffer.cleared")
+                self._announcer.emit("input_audio_buffer.cleared")
             case requests.ItemCreate():
                 self._add(request, request_id)
             case requests.ItemRetrieve() if request.item_id == self._reply_id:
-                self._out.retrieved(request.item_id, Message("assistant", ""))
+                self._announcer.retrieved(request.item_id, Message("assistant", ""))
             case requests.ItemRetrieve():
                 send(commands.Retrieve(request.item_id), request_id)
             case requests.ItemDelete():
                 if request.item_id == self._reply_id:  # a reply enters the history when it ends
                     send(commands.Cancel(), _INTERNAL)
                 # The history may have forgotten an old item, which the client cannot know.
-                known = self._out.has_item(request.item_id)
+                known = self._announcer.has_item(request.item_id)
                 send(commands.Delete(request.item_id, missing_ok=known), request_id)
-            case requests.ItemTruncate() if request.item_id in self._out.out_of_band_items:
+            case requests.ItemTruncate() if request.item_id in self._announcer.out_of_band_items:
                 send(commands.Cancel(request.item_id), _INTERNAL)
-                self._out.audio_cut(request.item_id, request.audio_end_ms / 1000)
+                self._announcer.audio_cut(request.item_id, request.audio_end_ms / 1000)
             case requests.ItemTruncate():
                 send(commands.Truncate(request.item_id, request.audio_end_ms / 1000), request_id)
             case requests.ResponseCreate():
@@ -141,7 +141,7 @@ class Session:
                 self._pending_responses[request_id] = options
                 self._may_greet &= options.out_of_band and not options.speaks
             case requests.ResponseCancel():
-                replies = {response.id: reply_id for reply_id, response in self._out.responses.items()}
+                replies = {response.id: reply_id for reply_id, response in self._announcer.responses.items()}
                 if request.response_id and request.response_id not in replies:
                     raise Refusal("response_cancel_not_active", _NO_RESPONSE, "response_id")
                 send(commands.Cancel(replies.get(request.response_id or "")), request_id)
@@ -149,17 +149,17 @@ class Session:
                 if not self._peer.has_audio_track:
                     raise Refusal("invalid_event", f"{request.type} is for WebRTC only.", "type")
                 send(commands.Cancel(), _INTERNAL)
-                self._out.output_cleared()
+                self._announcer.output_cleared()
 
     @property
     def _reply_id(self) -> str | None:
         """The active reply, as far as the client has been told."""
-        return self._out.response.item.id if self._out.response else None
+        return self._announcer.response.item.id if self._announcer.response else None
 
     def _update(self, changes: dict[str, Any]) -> None:
         setup, command = self._setup.update(changes, self.call.settings)
         if (
-            self._out.has_spoken
+            self._announcer.has_spoken
             and setup.options.audio.output.voice != self._setup.options.audio.output.voice
         ):
             message = "The voice cannot change once the session has produced audio."
@@ -167,7 +167,7 @@ class Session:
         self.line.send(command)
         self._setup = setup
         self._report_ignored_instructions(changes)
-        self._out.emit("session.updated", session=setup.describe(self._id, self.call.settings))
+        self._announcer.emit("session.updated", session=setup.describe(self._id, self.call.settings))
 
     def _report_ignored_instructions(self, changes: dict[str, Any]) -> None:
         if self._setup.locked and changes.get("instructions") and not self._ignored_instructions:
@@ -205,7 +205,7 @@ class Session:
     # From the line
 
     def on_audio(self, data: bytes) -> None:
-        self._out.reply_audio(data)
+        self._announcer.reply_audio(data)
 
     def on_hang_up(self, reason: HangUpReason | None) -> None:
         if reason:
@@ -213,88 +213,87 @@ class Session:
         self._peer.disconnect()
 
     def on_event(self, event: events.Event) -> None:
-        out = self._out
+        announcer = self._announcer
         match event:
             case events.ActivityChanged():
-                out.emit("s2s.activity", activity=event.activity)
+                announcer.emit("s2s.activity", activity=event.activity)
             case events.IdleTimeout():
                 self._timed_out(event)
             case events.WakeChanged():
-                out.emit("s2s.wake", awake=event.awake)
+                announcer.emit("s2s.wake", awake=event.awake)
             case events.SpeechStarted() if self.call.rules.detect:
-                out.speech_started(event)
+                announcer.speech_started(event)
             case events.PartialTranscript():
-                out.emit("s2s.partial_transcript", item_id=event.turn_id, text=event.text)
+                announcer.emit("s2s.partial_transcript", item_id=event.turn_id, text=event.text)
             case events.TurnCommitted() | events.TurnDropped():
                 self._turn_ended(event)
             case events.MessageAdded():
                 self._added(event)
             case events.MessageRetrieved():
-                out.retrieved(event.message_id, event.message)
+                announcer.retrieved(event.message_id, event.message)
             case events.MessageDeleted():
-                out.deleted(event.message_id)
+                announcer.deleted(event.message_id)
             case events.ReplyStarted():
                 self._reply_started(event)
             case events.ReplySounding():
-                out.reply_sounding(event)
+                announcer.reply_sounding(event)
             case events.ReplyText():
-                out.reply_text(event)
+                announcer.reply_text(event)
             case events.ReplyEnded():
-                out.reply_ended(event, self._failure)
+                announcer.reply_ended(event, self._last_failure)
             case events.ReplyTruncated():
-                out.truncated(event)
+                announcer.truncated(event)
             case events.Fault() if event.request_id != _INTERNAL:
                 self._fault(event)
 
     def _reply_started(self, event: events.ReplyStarted) -> None:
         asked = self._pending_responses.pop(event.request_id, None)
         options = asked or self._setup.in_force(self._setup.options, self.call.settings)
-        self._out.reply_started(event, options)
+        self._announcer.reply_started(event, options)
         if options.speaks and not self._peer.has_audio_track:
             self.line.play(event.reply_id, FORMATS[options.audio.output.format.type])
 
     def _added(self, event: events.MessageAdded) -> None:
         if self._setup.locked and event.role == "system":
-            return  # from the program that embeds the server, and as private as the instructions
-        if event.message_id in self._wordless_turns:
-            self._wordless_turns.remove(event.message_id)
+            return  # the server's program added it, so it is as private as the instructions
+        if event.message_id in self._placeholder_turns:
+            self._placeholder_turns.remove(event.message_id)
             return
         asked = next(
             (key for key, item_id in self._pending_spoken_items.items() if item_id == event.message_id), None
         )
-        self._out.added(event, spoken=bool(self._pending_spoken_items.pop(asked, None)))
+        self._announcer.added(event, spoken=bool(self._pending_spoken_items.pop(asked, None)))
 
     def _turn_ended(self, event: events.TurnCommitted | events.TurnDropped) -> None:
-        self._out.speech_stopped(event)
+        self._announcer.speech_stopped(event)
         reason = event.reason if isinstance(event, events.TurnDropped) else None
-        asked = (
-            self._pending_commits > 0 and reason != "cleared"
-        )  # a commit gets its item even if it has no words
+        # A commit gets its item even if it has no words.
+        asked = self._pending_commits > 0 and reason != "cleared"
         self._pending_commits -= asked
         if asked or reason is None or reason in TRANSCRIPTION_ERRORS:
-            self._out.turn(event.turn_id)
+            self._announcer.turn(event.turn_id)
             if reason:
-                self._keep_wordless(event.turn_id, "")
+                self._add_placeholder(event.turn_id, "")
             if self._setup.options.audio.input.transcription:
-                self._out.transcript(event)
+                self._announcer.transcript(event)
         if reason:
-            self._out.emit("s2s.turn_dropped", item_id=event.turn_id, reason=reason)
+            self._announcer.emit("s2s.turn_dropped", item_id=event.turn_id, reason=reason)
 
-    def _keep_wordless(self, turn_id: str, text: str) -> None:
-        """The client has been told of this item, so it must be there to retrieve, follow or delete."""
+    def _add_placeholder(self, turn_id: str, text: str) -> None:
+        """Add a turn with no transcript to the history, since the client knows its id and may use it."""
         with suppress(Overloaded):
             self.line.send(commands.Add(Message("user", text), turn_id), _INTERNAL)
-            self._wordless_turns.add(turn_id)
+            self._placeholder_turns.add(turn_id)
 
     def _fault(self, fault: events.Fault) -> None:
         self._pending_responses.pop(fault.request_id, None)
         self._pending_spoken_items.pop(fault.request_id, None)
         self._pending_commits = max(self._pending_commits - (fault.code == "no_audio"), 0)
         if ours := fault.code == "stage_failed":
-            self._failure = fault.message
+            self._last_failure = fault.message
             self.failed |= fault.stage in ("vad", "call")
-            if not (self.failed or self._out.own_events):
-                return  # the response or the transcription fails. Pipecat would stop reading at an `error`
+            if not (self.failed or self._announcer.own_events):
+                return  # only the response or transcription fails, since Pipecat stops reading at an `error`
         request = fault.request_id if isinstance(fault.request_id, RequestId) else _INTERNAL
         code = _FAULT_CODES.get(fault.code, fault.code)
         if request.type == "conversation.item.retrieve":
@@ -304,8 +303,8 @@ class Session:
 
     def _timed_out(self, event: events.IdleTimeout) -> None:
         turn_id = new_id("turn")
-        self._out.timed_out(turn_id, event.start, event.end)
-        self._keep_wordless(turn_id, _SILENCE)
+        self._announcer.timed_out(turn_id, event.start, event.end)
+        self._add_placeholder(turn_id, _IDLE_PROMPT)
         if self.call.rules.respond:
             with suppress(Overloaded):
                 self.line.send(commands.Respond(), _INTERNAL)

@@ -23,7 +23,7 @@ Options = TypeVar("Options", bound=ReplyOptions)
 
 
 class Agent(Protocol):
-    """What answers calls."""
+    """What a session needs of the assistant."""
 
     settings: Settings
     rules: Rules
@@ -111,18 +111,18 @@ class Setup:
             return
         if message.role == "system":
             raise Refusal("invalid_value", f"{_LOCKED} add a system item.", f"{root}.role")
-        if any(self._is_servers(call.name) for call in message.tool_calls):
+        if any(self._is_server_tool(call.name) for call in message.tool_calls):
             raise Refusal("invalid_value", f"{_LOCKED} add a call of the server's own tool.", f"{root}.name")
 
     def _permitted(self, changes: dict[str, Any]) -> dict[str, Any]:
         """Instructions are left out, not refused: SDKs send theirs with the audio format and the tools."""
         return changes | {"instructions": None} if self.locked else changes
 
-    def _is_servers(self, tool: str) -> bool:
+    def _is_server_tool(self, tool: str) -> bool:
         return tool in self.agent.tools and all(tool != granted.name for granted in self.options.tools)
 
     def _check_tools(self, options: ReplyOptions, root: str) -> None:
-        if any(self._is_servers(tool.name) for tool in options.tools):
+        if any(self._is_server_tool(tool.name) for tool in options.tools):
             raise Refusal("invalid_value", f"{_LOCKED} replace the server's own tool.", f"{root}.tools")
         if options.tool_choice == "required" and self.options.tool_choice != "required":
             message = f"{_LOCKED} force the LLM to call the server's tools. Name one of the client's."
@@ -160,7 +160,7 @@ class Setup:
         return replace(settings, voice=self._own_voice(settings.voice) or _default_voice(self.agent))
 
     def _own_voice(self, name: str | None) -> str | None:
-        """None unless the TTS has it. Clients send one of OpenAI's names by default, which is no choice."""
+        """None unless the TTS has it. Clients send one of OpenAI's names even when no one chose it."""
         voice = pick_voice(name, self.agent.tts)
         return voice if name and voice and voice.lower() == name.lower() else None
 

@@ -35,7 +35,8 @@ from s2s.transports.ticker import shared_ticker
 FRAME = RATE // 50  # 20 ms
 _DECODED = AudioFormat("pcm16", 48_000)  # what the Opus decoder gives
 _JITTER_BUFFER = 0.06  # seconds; a browser is taken to hide a packet that is less late than this
-PATIENCE = 15.0  # seconds without a packet; a browser that sends no audio still reports every 5 or so
+# Seconds without a packet. A browser that sends no audio still sends a report every 5 or so.
+PATIENCE = 15.0
 
 _interface_addresses = aioice.ice.get_host_addresses
 
@@ -45,18 +46,18 @@ def _host_addresses(use_ipv4: bool, use_ipv6: bool) -> list[str]:
     return [*(_interface_addresses(use_ipv4, False) or ["127.0.0.1"]), *_interface_addresses(False, use_ipv6)]
 
 
-def _not_of_a_hang_up(record: logging.LogRecord) -> bool:
+def _is_not_hang_up_noise(record: logging.LogRecord) -> bool:
     """aiortc leaves tasks to send to a peer who has gone, and asyncio reports each with a traceback."""
     error = record.exc_info and record.exc_info[1]
     return not (isinstance(error, ConnectionError) and "Cannot send encrypted data" in str(error))
 
 
 aioice.ice.get_host_addresses = _host_addresses
-logging.getLogger("asyncio").addFilter(_not_of_a_hang_up)
+logging.getLogger("asyncio").addFilter(_is_not_hang_up_noise)
 
 
 class PacketOrder:
-    """Stands in for aiortc's jitter buffer, which holds 80 ms of audio and stalls 260 ms on a loss.
+    """Replaces aiortc's jitter buffer, which holds 80 ms of audio and stalls 260 ms on a loss.
 
     No one listens to this audio live, so a packet that is next in line need not wait at all. It goes to
     `deliver` and not back to aiortc, whose decoder costs two thread hops for each one.
@@ -147,7 +148,7 @@ class SpeakerTrack(MediaStreamTrack):
 
     def _encode(self, samples: Samples) -> "av.Packet[av.AudioStream]":
         self._silent_frames = 0 if samples.any() else self._silent_frames + 1
-        if self._silent_frames <= 5:  # by then the codec has rung out, and its last packet serves again
+        if self._silent_frames <= 5:  # after that the codec's output is silent, so its packet is reused
             frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
             frame.sample_rate = RATE
             (self._packet,) = self._codec.encode(frame)
@@ -161,8 +162,8 @@ class WebRTCCall:
 
     def __init__(self, connect: Connect, ice_servers: Sequence[RTCIceServer] = ()) -> None:
         self._channel: RTCDataChannel | None = None
-        self._early: deque[str] = deque(maxlen=256)  # events from before the channel opened
-        self._over = asyncio.Event()
+        self._early_events: deque[str] = deque(maxlen=256)  # events from before the channel opened
+        self._ended = asyncio.Event()
         self.session = connect(self)
         self._line = self.session.line
         # An empty list means no STUN; None would mean Google's.
@@ -192,16 +193,16 @@ class WebRTCCall:
         return self._peer.localDescription.sdp
 
     async def run(self) -> None:
-        watch = asyncio.create_task(self._watch())
+        watch = asyncio.create_task(self._hang_up_if_silent())
         try:
-            await self._over.wait()
+            await self._ended.wait()
         finally:
             watch.cancel()
             await self.close()
 
     def send(self, message: str) -> None:
         if self._channel is None:
-            self._early.append(message)
+            self._early_events.append(message)
         elif self._channel.bufferedAmount > MAX_UNSENT_BYTES:
             self._line.hang_up()
         elif self._channel.readyState == "open":
@@ -211,7 +212,7 @@ class WebRTCCall:
                 self._channel.send(encode_error("message_too_large", str(error), ours=True))
 
     def disconnect(self) -> None:
-        self._over.set()
+        self._ended.set()
 
     async def close(self) -> None:
         self._line.hang_up()
@@ -231,8 +232,8 @@ class WebRTCCall:
             self._channel = channel
             channel.on("message", self.session.receive)
             channel.on("close", self._line.hang_up)
-            while self._early:
-                self.send(self._early.popleft())
+            while self._early_events:
+                self.send(self._early_events.popleft())
 
     def _on_state(self) -> None:
         if self._peer.connectionState == "connected":
@@ -240,7 +241,7 @@ class WebRTCCall:
         elif self._peer.connectionState in ("failed", "closed"):
             self._line.hang_up()
 
-    async def _watch(self) -> None:
+    async def _hang_up_if_silent(self) -> None:
         """End a call whose peer never came or has vanished, which ICE notices late or never."""
         count, last_heard = 0, time.monotonic()
         while time.monotonic() - last_heard < PATIENCE:

@@ -1,4 +1,4 @@
-"""What the broker learns of a call's events. Nothing else decides that."""
+"""The one place that decides which of a call's events are published, and with which fields."""
 
 from dataclasses import asdict
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from s2s import events
 
 
-def news(event: events.Event, with_words: bool) -> tuple[str, dict[str, Any]] | None:
+def message_for(event: events.Event, with_words: bool) -> tuple[str, dict[str, Any]] | None:
     """The topic and the fields to publish for an event, if any."""
     match event:
         case events.TurnCommitted(text=text, language=language) if with_words:
@@ -15,7 +15,7 @@ def news(event: events.Event, with_words: bool) -> tuple[str, dict[str, Any]] | 
             return "reply", {"text": text, "outcome": outcome}
         case events.ReplySounding(delays=delays):
             return "timings", asdict(delays)
-        # Other faults refuse a caller's own command, and may quote it.
+        # Other faults are left out: they reject a caller's own command, and may quote it.
         case events.Fault("stage_failed", message, stage) | events.Recovered(message, stage):
             recovered = isinstance(event, events.Recovered)
             return "error", {"stage": stage, "message": message, "recovered": recovered}
