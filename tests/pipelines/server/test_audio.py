@@ -152,3 +152,13 @@ def test_a_program_that_closes_a_served_call_hangs_up_on_its_client(serve):
         ask(client, "Hello")
         next(iter(server.models.assistant.calls)).close()
         client.next()
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [({"audio": 5}, "audio"), ({"audio": "AA=="}, "audio"), ({"event_id": ""}, "event_id"), ({"x": 1}, "x")],
+)
+def test_a_malformed_append_is_refused_by_name(brief, fields, param):
+    with brief.dial() as client:
+        client.send("input_audio_buffer.append", **{"audio": "AAA=", **fields})
+        assert client.error()["param"] == param
