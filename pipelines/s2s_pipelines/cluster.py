@@ -81,6 +81,10 @@ class LeastBusy(FIFOMixin, RequestRouter):  # type: ignore[misc]
     Its own router would offer only two, and keep to the proxy's machine.
     """
 
+    # Ray skips a replica that is slower than this to give its count, even for a full one. Its own limit of
+    # 0.1 s is no longer than one garbage collection.
+    queue_len_response_deadline_s = 1.0
+
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options | {"use_replica_queue_len_cache": False})
 
