@@ -13,7 +13,8 @@ from s2s.transports.speech import synthesis
 from s2s_pipelines.server import memory
 from tests.handlers.qwen3.script import FRAME
 from tests.handlers.qwen3.speaking import speak
-from tests.transports.speech.rig import PATH, ask, decode, raw_request, serving, until
+from tests.transports.speech.rig import PATH, ask, decode, raw_request, serving
+from tests.waiting import wait_until
 
 ENDLESS = {"ignore_eos": True, "max_new_tokens": 30_000}
 
@@ -28,7 +29,7 @@ def server():
 def tts(server, start):
     server[1].tts = start()
     yield server[1].tts
-    until(lambda: not server[1].speech_requests)
+    wait_until(lambda: not server[1].speech_requests)
 
 
 @pytest.fixture
@@ -98,13 +99,13 @@ def test_an_engine_that_stops_wakes_its_streams_and_says_to_retry(http, tts, gat
 def test_clients_that_do_not_read_hold_their_slots_until_they_leave(server, http, tts, script):
     script.endless, script.sequences = True, []
     with raw_request(server[0], "One.", **ENDLESS):
-        until(lambda: script.sequences and script.sequences[0].idle)
+        wait_until(lambda: script.sequences and script.sequences[0].idle)
         assert len(http.post(PATH, json=ask(max_new_tokens=5)).content) == 5 * FRAME * 2
         with raw_request(server[0], "Two.", **ENDLESS):
-            until(lambda: len(script.sequences) == 3)
+            wait_until(lambda: len(script.sequences) == 3)
             assert [http.post(PATH, json=ask()).status_code for _ in range(3)] == [429] * 3
             assert script.sequences[0].num_generated < ENDLESS["max_new_tokens"] / 2
-    until(lambda: not server[1].speech_requests)
+    wait_until(lambda: not server[1].speech_requests)
     assert not tts.engine.streams
 
 
@@ -121,9 +122,9 @@ def test_no_request_leaves_a_cycle_whether_served_refused_or_left(server, http, 
     try:
         assert http.post(PATH, json=ask(max_new_tokens=2)).status_code == 200
         with raw_request(server[0], "One.", **ENDLESS), raw_request(server[0], "Two.", **ENDLESS):
-            until(lambda: len(tts.engine.streams) == 2)
+            wait_until(lambda: len(tts.engine.streams) == 2)
             assert http.post(PATH, json=ask()).status_code == 429
-        until(lambda: [job() for job in jobs] == [None] * 4)
+        wait_until(lambda: [job() for job in jobs] == [None] * 4)
     finally:
         gc.enable()
 
@@ -131,10 +132,10 @@ def test_no_request_leaves_a_cycle_whether_served_refused_or_left(server, http, 
 def test_garbage_collection_is_put_off_only_while_no_request_has_a_thread(server, tts, gate):
     usual = memory._USUAL_THRESHOLD, *gc.get_threshold()[1:]
     with raw_request(server[0], "One.", **ENDLESS):
-        until(lambda: gc.get_threshold() > usual)
+        wait_until(lambda: gc.get_threshold() > usual)
         with connect(f"ws://{server[0]}{PATH}/ws", subprotocols=["nari.speech.v1"], proxy=None) as live:
             live.send('{"type": "request.start"}')
             live.send('{"type": "input_text.append", "sequence": 0, "text": "Two"}')
-            until(lambda: gc.get_threshold() == usual)
-        until(lambda: gc.get_threshold() > usual)
-    until(lambda: gc.get_threshold() == usual)
+            wait_until(lambda: gc.get_threshold() == usual)
+        wait_until(lambda: gc.get_threshold() > usual)
+    wait_until(lambda: gc.get_threshold() == usual)

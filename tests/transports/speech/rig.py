@@ -4,7 +4,6 @@ import io
 import json
 import socket
 import threading
-import time
 from contextlib import contextmanager
 from difflib import SequenceMatcher
 
@@ -82,13 +81,6 @@ def raw_request(address, text, **fields):
 def likeness(heard, said):
     """Whisper may mishear a word."""
     return SequenceMatcher(None, heard.lower(), said.lower()).ratio()
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
 
 
 @contextmanager
