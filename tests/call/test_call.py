@@ -8,12 +8,14 @@ import pytest
 from s2s import (
     Audio,
     Handler,
+    Message,
     Overloaded,
     Settings,
     Tool,
     Usage,
     events,
 )
+from s2s.call import commands
 from s2s.call.rules import Rules
 from s2s.call.tools import ServerTool
 from s2s_pipelines.bench.stages import FixedTTS
@@ -97,10 +99,10 @@ def test_a_turn_ends_when_the_audio_just_stops(caller):
 
 def test_a_response_asked_for_right_after_a_commit_waits_for_the_words(caller):
     user = caller(rules=Rules(detect=False))
-    user.call.commit("early")
+    user.call.send(commands.Commit(), "early")
     user.say("Hello there.", then=0)
-    user.call.commit()
-    user.call.respond("mine")
+    user.call.send(commands.Commit())
+    user.call.send(commands.Respond(), "mine")
     assert user.wait(events.ReplyStarted).request_id == "mine"
     wait_until(lambda: user.llm.prompts == [["Hello there."]])
     assert [(fault.code, fault.request_id) for fault in user.all(events.Fault)] == [("no_audio", "early")]
@@ -124,7 +126,7 @@ def test_truncating_takes_the_smaller_of_the_two_positions(caller):
     user.call.cancel()
     reply = user.wait(events.ReplyEnded).reply_id
     for seconds in (600, 0.55):
-        user.call.truncate(reply, seconds)
+        user.call.send(commands.Truncate(reply, seconds))
     assert user.wait(events.ReplyTruncated, 2).text == "One two"
     assert user.all(events.ReplyTruncated)[0].seconds == 1.5
 
@@ -132,8 +134,8 @@ def test_truncating_takes_the_smaller_of_the_two_positions(caller):
 def test_truncating_past_the_end_of_a_whole_reply_is_refused(caller):
     user = caller()
     user.call.ask("Hello")
-    user.call.truncate(user.wait(events.ReplyEnded, playing=True).reply_id, 600)
-    user.call.truncate("nothing", 0)
+    user.call.send(commands.Truncate(user.wait(events.ReplyEnded, playing=True).reply_id, 600))
+    user.call.send(commands.Truncate("nothing", 0))
     user.wait(events.Fault, 2)
     assert [fault.code for fault in user.all(events.Fault)] == ["bad_value", "unknown_id"]
 
@@ -259,7 +261,7 @@ def test_the_client_runs_its_own_tools_and_a_result_is_taken_once(caller):
     user.call.ask("Hello there.")
     (call,) = user.wait(events.ReplyEnded).tool_calls.values()
     for _ in range(2):
-        user.call.add("tool", "Done.", call_id=call.id)
+        user.call.send(commands.Add(Message("tool", "Done.", call_id=call.id)))
     user.call.respond()
     assert user.wait(events.ReplyEnded, 2).seconds == 0
     assert "".join(event.text for event in user.all(events.ReplyText)).endswith(ANSWER)

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 from s2s import Job, Message, S2SError, Settings, Text, Tool, ToolCall, TooLong, Usage, events
+from s2s.call import commands
 from s2s_handlers._shared.hub import CHECKPOINT, fetch, read_json
 from s2s_handlers._shared.weights import Weights
 from s2s_handlers.llm.openai import OpenAILLM
@@ -227,6 +228,8 @@ def test_real_templates_take_a_greeting_a_system_item_and_a_tool_round(model, ne
             if spare:
                 assert reply_to(call.ask, "Weather?", replies=2) == "Paris"
                 assert [event.result for event in all_of(events.ToolFinished)] == ["Rain in Oslo."]
-            call.add("assistant", "", tool_calls=(ToolCall("weather", "{not JSON", "from a client"),))
-            call.add("tool", "Dry.", call_id="from a client")
+            call.send(
+                commands.Add(Message("assistant", "", (ToolCall("weather", "{not JSON", "from a client"),)))
+            )
+            call.send(commands.Add(Message("tool", "Dry.", call_id="from a client")))
             assert reply_to(call.ask, "Thanks") == "Paris"

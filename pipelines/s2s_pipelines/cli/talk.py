@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from s2s import S2SError
+from s2s.call import commands
 from s2s.call.call import Call
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.cli.options import with_config
@@ -112,7 +113,7 @@ def _talk_on_devices(config: Config, transcript: Transcript, push_to_talk: bool)
 def _follow_enter_key(call: Call) -> None:
     for presses, _ in enumerate(sys.stdin):
         if presses % 2 == 0:
-            call.push()
+            call.send(commands.Push())
             log.info("Listening. Press Enter when you have finished.")
         else:
-            call.commit()
+            call.send(commands.Commit())

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
-from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 import numpy as np
 
 from s2s.audio import silence
+from s2s.call import commands
 from s2s.call.call import Call
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
@@ -60,7 +60,7 @@ class LocalAudio:
     def run(self, call: Call) -> None:
         """Carry the call until it closes, or until Ctrl-C, which passes on once the devices are free."""
         log.info("Using %s, echo cancellation %s.", self.route, "on" if self._canceller else "off")
-        call.configure(rules=replace(call.rules, local_speaker=True))
+        call.send(commands.Configure(rules={"local_speaker": True}))
         if call.rules.wake_phrases:  # always on, and the smallest buffers cost thrice the CPU of the next
             self._latencies = self._latencies[1:] or self._latencies
         while not call.closed:

@@ -78,8 +78,8 @@ class FakeCall:
         self.closed, self.heard, self._script = False, [], script
         self.speaker = SimpleNamespace(read=lambda count: np.full(count, 0.5, np.float32))
 
-    def configure(self, rules):
-        self.rules = rules
+    def send(self, configure):
+        self.rules = Rules(**configure.rules)
 
     def greet(self):
         pass

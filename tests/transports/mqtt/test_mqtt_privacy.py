@@ -5,6 +5,7 @@ import json
 import pytest
 
 from s2s import events
+from s2s.call import commands
 from tests.transports.mqtt.test_mqtt import TOOLS, dial, speak
 from tests.waiting import wait_until
 
@@ -45,7 +46,7 @@ def test_by_default_no_callers_words_are_published(home):
     speak(call)
     home.news("s2s/timings", playing=call)
     wait_until(lambda: call.speaker.read(2400) is None or any(isinstance(e, events.ReplyEnded) for e in seen))
-    call.retrieve("Hello, as an id")
+    call.send(commands.Retrieve("Hello, as an id"))
     wait_until(lambda: any(isinstance(event, events.Fault) for event in seen))
     assert list(assistant.chat("Hello in writing")) == ["Heard: Hello in writing"]
     assert "ON or OFF" in flush(home)["message"]
