@@ -2,7 +2,7 @@
 
 A user's turn: SpeechStarted, any PartialTranscripts, then one of TurnCommitted and TurnDropped.
 Sound over a reply is announced only once it is known to interrupt; otherwise it has only TurnDropped.
-So has speech that a sleeping call overhears, and that event holds none of its words.
+Speech that a sleeping call overhears also has only TurnDropped, with none of its words.
 A reply: ReplyStarted, any of ReplySounding and ReplyText, then exactly one ReplyEnded.
 Replies overlap only when a Realtime client asks for a written one out of band.
 """
@@ -33,14 +33,14 @@ class CallEnded:
 
 @dataclass(frozen=True)
 class ActivityChanged:
-    """Who has the floor. It says "hearing" as soon as a reply pauses."""
+    """What the call is doing. It says "hearing" as soon as a reply pauses."""
 
     activity: Activity
 
 
 @dataclass(frozen=True)
 class WakeChanged:
-    """Only with a wake phrase. Such a call starts asleep."""
+    """Only for a call with a wake phrase, which starts asleep."""
 
     awake: bool
 

@@ -12,7 +12,7 @@ from s2s.errors import Refused, S2SError, SettingError
 from s2s.messages import Audio, Message, Role, Settings, Tool, ToolCall
 
 _RATES = range(1000, 384_001)
-_SLOWEST, _FASTEST = 0.25, 4.0
+_MIN_SPEED, _MAX_SPEED = 0.25, 4.0
 
 
 def check_text(name: str, value: object) -> None:
@@ -39,8 +39,8 @@ def check_settings(settings: Settings, stages: Stages) -> None:
     limit, speed = settings.max_tokens, settings.speed
     if limit is not None and not (isinstance(limit, Integral) and limit > 0):
         raise SettingError("max_tokens", "max_tokens must be a whole number above 0, or None.")
-    if not (isinstance(speed, Real) and _SLOWEST <= speed <= _FASTEST):
-        raise SettingError("speed", f"speed must be a number from {_SLOWEST:g} to {_FASTEST:g}.")
+    if not (isinstance(speed, Real) and _MIN_SPEED <= speed <= _MAX_SPEED):
+        raise SettingError("speed", f"speed must be a number from {_MIN_SPEED:g} to {_MAX_SPEED:g}.")
     if not _all_are(Tool, settings.tools):
         raise SettingError("tools", "tools must be a tuple of s2s.Tool.")
     if settings.live_text and not stages.tts.takes_live_text:

@@ -9,8 +9,8 @@ from s2s.errors import StageError
 from s2s.messages import Settings, Transcript
 from s2s.text import is_wordless
 
-_INTERVAL = 0.6  # seconds of speech from one caption to the next, at least
-_REST = 4  # or this many times as long as the last one took, so that a busy STT is asked less often
+_MIN_INTERVAL_SECONDS = 0.6  # of speech, from one caption to the next
+_BACKOFF_FACTOR = 4  # times as long as the last caption took, so that a busy STT is asked less often
 
 
 class Captions:
@@ -35,11 +35,11 @@ class Captions:
         """Call it for each frame of speech, in the turn that began at `start`."""
         now = recording.now
         if self._due is None:
-            self._due = now + _INTERVAL
+            self._due = now + _MIN_INTERVAL_SECONDS
         if self._utterance or now < self._due:
             return
         if not self._stages.caption_limit.allows(self._stages.clock.now()):
-            self._due = now + _INTERVAL
+            self._due = now + _MIN_INTERVAL_SECONDS
             return
 
         def on_transcript(transcript: Transcript, error: StageError | None) -> None:
@@ -60,6 +60,8 @@ class Captions:
     def _on_transcript(self, utterance: Utterance, end: float, transcript: Transcript) -> None:
         if utterance is self._utterance:
             self._utterance = None
-            self._due = end + max(_INTERVAL, _REST * (self._stages.clock.now() - utterance.asked))
+            self._due = end + max(
+                _MIN_INTERVAL_SECONDS, _BACKOFF_FACTOR * (self._stages.clock.now() - utterance.stt_started_at)
+            )
             if not is_wordless(transcript.text):
                 self._show(transcript.text)

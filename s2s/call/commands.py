@@ -136,7 +136,7 @@ class Say(Command):
     def run(self, conductor: Conductor, request_id: Hashable) -> None:
         if self.only_if_idle and not conductor.idle:
             return
-        if len(conductor.state.waiting) >= _MAX_WAITING_TO_SAY:
+        if len(conductor.state.to_say) >= _MAX_WAITING_TO_SAY:
             raise Refused("reply_active", f"{_MAX_WAITING_TO_SAY} things are waiting to be said already.")
         conductor.step(turns.Say(self.text))
 
@@ -162,7 +162,7 @@ class Interrupt(Command):
     """Stop any reply, and forget what was waiting to be said."""
 
     def run(self, conductor: Conductor, request_id: Hashable) -> None:
-        conductor.step("hush")
+        conductor.step("forget_to_say")
         if conductor.replies.active_id:
             conductor.cancel_reply()
 

@@ -24,9 +24,9 @@ from s2s.messages import Message, Settings, Speech, Transcript
 from s2s.text.asides import is_wordless
 from s2s.text.wake import addressed
 
-# Seconds of frames that change nothing, for which the call's thread may stay asleep.
-_SILENCE_BATCH = 0.5
-_SPEECH_BATCH = 0.25
+# The call's thread may sleep through this much audio that changes nothing.
+_SILENCE_BATCH_SECONDS = 0.5
+_SPEECH_BATCH_SECONDS = 0.25
 
 
 class Conductor:
@@ -59,7 +59,7 @@ class Conductor:
     @property
     def idle(self) -> bool:
         state = self.state
-        return self._activity == "listening" and not (state.turn or state.cut or state.onset)
+        return self._activity == "listening" and not (state.turn or state.cutoff or state.onset)
 
     @property
     def asleep(self) -> bool:
@@ -120,20 +120,20 @@ class Conductor:
 
     @property
     def _awaits_silence(self) -> bool:
-        return self.config.rules.detect and bool(self.state.turn or self.state.cut) and not self._stalled
+        return self.config.rules.detect and bool(self.state.turn or self.state.cutoff) and not self._stalled
 
     def _batching(self) -> Batching:
         """Which frames could start or end nothing, as things stand."""
         state, rules, turn = self.state, self.config.rules, self.state.turn
         if not rules.detect or not self._now:  # the first frame starts the idle timer
             return Batching()
-        if not (turn or state.onset or state.cut or state.awake_until is not None):
-            return Batching(0.0, rules.threshold, _SILENCE_BATCH)
+        if not (turn or state.onset or state.cutoff or state.awake_until is not None):
+            return Batching(0.0, rules.threshold, _SILENCE_BATCH_SECONDS)
         if turn and turn.announced and turn.request is None and state.reply == "none":
             # More speech only makes the turn longer, until it reaches its limit or a caption is due.
             caption_at = self._transcriber.captions.next_at if rules.captions else math.inf
             seconds = min(turn.start + rules.max_turn, caption_at) - self._now
-            return Batching(rules.threshold, math.inf, min(seconds, _SPEECH_BATCH))
+            return Batching(rules.threshold, math.inf, min(seconds, _SPEECH_BATCH_SECONDS))
         return Batching()
 
     def _hear(self, speech: Speech, arrived_at: float) -> None:
@@ -185,7 +185,7 @@ class Conductor:
             case turns.Drop(reason, text, start, end):
                 self._close_turn(events.TurnDropped(self._turn_id, reason, text, start, end))
             case turns.Hold(text):
-                replies.hold_answer(self.config.settings, transcriber.language, transcriber.cue, text)
+                replies.hold_answer(self.config.settings, transcriber.language, transcriber.turn_times, text)
             case turns.Say(apology=True):
                 replies.hold_apology()
             case turns.Say(text):
@@ -209,11 +209,11 @@ class Conductor:
         text = "" if is_wordless(transcript.text) else transcript.text
         heard = turns.Transcribed(request, text, failed=failed, unreadable=transcript.unreadable)
         if (question := addressed(text, rules.wake_phrases, awake=not turn.began_asleep)) is not None:
-            heard = replace(heard, text=question, addressed=True)
+            heard = replace(heard, text=question, has_wake_phrase=True)
         elif reply and self.replies.active_id:
-            aside = barge_in.why_ignore(transcript, reply, self.replies.seconds_spoken, rules.local_speaker)
-            assent = bool(aside) and not self.state.assent and barge_in.note_yes(text, reply)
-            heard = replace(heard, aside=aside, assent=assent)
+            reason = barge_in.why_ignore(transcript, reply, self.replies.seconds_spoken, rules.local_speaker)
+            assent = bool(reason) and not self.state.assent and barge_in.note_yes(text, reply)
+            heard = replace(heard, ignore_reason=reason, assent=assent)
         self.step(heard)
 
     def _show(self, text: str) -> None:
@@ -229,8 +229,8 @@ class Conductor:
         if state.reply == "playing" and reply:
             activity = "speaking" if reply.playout.position else "thinking"
         elif turn and not turn.ignored:
-            activity = "thinking" if turn.answered or turn.closed_by else "hearing"
-        elif state.cut or self.conversation.running_tools:
+            activity = "thinking" if turn.transcribed or turn.closed_by else "hearing"
+        elif state.cutoff or self.conversation.running_tools:
             activity = "thinking"
         if self._awake != (awake := state.awake_until is not None):
             self._awake = awake

@@ -1,4 +1,4 @@
-"""A call's history, the tools that are at work for it, and its LLM's head start."""
+"""A call's history, its running tools, and the warming of its LLM's prompt cache."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ from s2s.messages import Message, Prompt, Settings, Tool, ToolCall
 
 log = logging.getLogger(__name__)
 
-_MAX_TOOL_ROUNDS = 5  # with no word from the user; then the LLM has to answer
+_MAX_TOOL_ROUNDS = 5  # in a row with no user message; then the LLM has to answer
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Preparing(Handler[Prompt, None]):
 
     def process(self, items: Iterator[Prompt], job: Job) -> Iterator[None]:
         try:
-            # The inserts get a prompt of the usual shape, with an empty question, which then comes off.
+            # The inserts expect a prompt that ends with a question, so add an empty one and remove it after.
             (history,) = items
             prompts = iter([replace(history, messages=(*history.messages, Message("user", "")))])
             for insert in self._stages.before_llm:
@@ -75,7 +75,7 @@ class Conversation:
         self._settings = settings
         self._emit = thread.emit
         self._post = thread.post
-        self._rounds = 0
+        self._tool_rounds = 0
         self._language: str | None = None  # that the latest reply was asked for in
         self._preparing = Job()
         self._prepare = stages.preparing(_Preparing(stages))
@@ -95,7 +95,7 @@ class Conversation:
         if not scope.kept:  # the results of our own tools would have nowhere to go
             return history.prompt(settings)
         history.mark_prompted()
-        tools = self._tools(settings) if pending or self._rounds < _MAX_TOOL_ROUNDS else ()
+        tools = self._tools(settings) if pending or self._tool_rounds < _MAX_TOOL_ROUNDS else ()
         return history.prompt(replace(settings, tools=tools), pending)
 
     def _history_of(self, messages: Sequence[Message | str]) -> History:
@@ -107,10 +107,10 @@ class Conversation:
         return chosen
 
     def _tools(self, settings: Settings) -> tuple[Tool, ...]:
-        theirs = {tool.name for tool in settings.tools}
+        client_tools = {tool.name for tool in settings.tools}
         return (
             *settings.tools,
-            *(tool.spec for name, tool in self._stages.tools.items() if name not in theirs),
+            *(tool.spec for name, tool in self._stages.tools.items() if name not in client_tools),
         )
 
     def in_spoken_language(self, settings: Settings) -> Settings:
@@ -132,7 +132,7 @@ class Conversation:
 
     def record(self, entry: Entry, after: str | None = None) -> str | None:
         if entry.message.role == "user":
-            self._rounds = 0
+            self._tool_rounds = 0
         previous = self.history.add(entry, after)
         self._trim(at_reply=entry.message.role == "assistant")
         return previous
@@ -173,10 +173,10 @@ class Conversation:
     ) -> dict[str, ToolCall]:
         """Record the calls, and start our own tools. Returns the client's calls, by their messages' ids.
 
-        `on_result` is told whether a reply is now due, which it is once these calls have finished, whatever
-        else is running. It is not when the client has calls of its own, since the client then asks for one.
+        `on_result` is told whether a reply is now due. It is once all of these calls have finished, unless
+        the client has calls of its own, since the client then asks for the reply.
         """
-        theirs = {tool.name for tool in settings.tools}
+        client_tools = {tool.name for tool in settings.tools}
         for_client: dict[str, ToolCall] = {}
         unfinished: set[str] = set()
 
@@ -187,13 +187,13 @@ class Conversation:
             self._emit(events.ToolFinished(call, result, failed))
             on_result(not unfinished and not for_client)
 
-        self._rounds += any(call.name not in theirs for call in calls)
+        self._tool_rounds += any(call.name not in client_tools for call in calls)
         for call in calls:
-            if call.name not in theirs and self._rounds > _MAX_TOOL_ROUNDS:
+            if call.name not in client_tools and self._tool_rounds > _MAX_TOOL_ROUNDS:
                 continue
             call = replace(call, id=new_id("call"))  # models and servers reuse their ids
             self.record(entry := Entry(new_id("message"), Message("assistant", "", (call,))))
-            if call.name in theirs:
+            if call.name in client_tools:
                 for_client[entry.id] = call
             else:
                 unfinished.add(call.id)
@@ -211,7 +211,7 @@ class Conversation:
             self._post(partial(finish, f"Error: there is no tool {call.name!r}.", True))
 
     def make_room(self, reply: str) -> None:
-        """A trim has the LLM read everything again, which it can do unnoticed while `reply` plays."""
+        """After a trim the LLM must read everything again, so trim now, while `reply` plays."""
         coming = Message("assistant", reply)
         if self._trim(at_reply=True, coming=Entry("", coming)):
             self.prepare_llm(coming)

@@ -1,4 +1,4 @@
-"""What was said in a call, within a bound."""
+"""What was said in a call, trimmed to fit the LLM."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -9,11 +9,11 @@ from s2s.errors import Refused
 from s2s.events import HistoryTrimmed
 from s2s.messages import Message, Prompt, Settings
 
-_MARKER_CHARS, _MARKER_TOKENS = 16, 5  # what a chat template adds to each message
+_TEMPLATE_CHARS, _TEMPLATE_TOKENS = 16, 5  # what a chat template adds to each message
 _NO_RESULT = "No result yet: the tool is still running."
-_KEPT_OF_RESULT = 200  # characters
+_SHORTENED_RESULT_CHARS = 200
 _SHORTENED = " [the rest of this old result is left out]"
-_LONGEST_EXCHANGE = 24  # entries: a question, and five rounds of tools
+_MAX_EXCHANGE_ENTRIES = 24  # a question, and five rounds of tools
 
 
 @dataclass(eq=False)
@@ -37,7 +37,7 @@ class History:
         self._entries: list[Entry] = []
 
     def count(self, entry: Entry) -> Entry:
-        entry.tokens = self._count_tokens(entry.content) + _MARKER_TOKENS
+        entry.tokens = self._count_tokens(entry.content) + _TEMPLATE_TOKENS
         return entry
 
     def get(self, entry_id: str) -> Entry:
@@ -77,7 +77,7 @@ class History:
             raise Refused("unknown_id", f"{entry_id!r} is not a spoken reply.")
         if seconds < 0 or (entry.completed and seconds > entry.seconds + 0.05):
             raise Refused("bad_value", f"That reply has {entry.seconds * 1000:.0f} ms of audio.")
-        if seconds < entry.seconds:  # a client that counts on through a pause overestimates
+        if seconds < entry.seconds:  # a client that keeps counting during a pause reports too much
             entry.seconds, entry.message = seconds, replace(entry.message, text=entry.script.heard(seconds))
         return self.count(entry)
 
@@ -106,7 +106,7 @@ class History:
         return Prompt(tuple(messages), settings.tools if settings.tool_choice != "none" else ())
 
     def _paired(self) -> list[Message]:
-        """A call stands with its result, where the result came: a late one is then the latest news."""
+        """Put each tool call just before its result, so that the LLM reads a late result last."""
         messages = [entry.message for entry in self._entries]
         calls = {call.id: call for message in messages for call in message.tool_calls}
         answered = {message.call_id for message in messages}
@@ -127,20 +127,20 @@ class History:
     def trim(self, limits: Limits, *, at_reply: bool, coming: Entry | None = None) -> HistoryTrimmed | None:
         """Shorten old tool results, and if that is not enough remove the oldest turns.
 
-        A trim voids the LLM's prompt cache, so it goes down to half the limit, and is made `at_reply`, when
-        there is time to fill the cache again. At other times only a history far past its limit is trimmed.
-        `coming` is a reply that will soon be added.
+        A trim invalidates the LLM's prompt cache, so it goes down to half the limit. It is done
+        `at_reply`, when there is time to refill the cache. At other times only a history far past its limit
+        is trimmed. `coming` is a reply that will soon be added.
         """
         removed = self._excess_system_entries(limits)
         context = max(1, limits.context - _tokens(_with_role("system", self._entries)) + _tokens(removed))
-        most_tokens = min(limits.tokens, context * 0.75)
+        max_tokens = min(limits.tokens, context * 0.75)
 
         def share(entry: Entry) -> float:
-            return max((len(entry.content) + _MARKER_CHARS) / limits.chars, entry.tokens / most_tokens)
+            return max((len(entry.content) + _TEMPLATE_CHARS) / limits.chars, entry.tokens / max_tokens)
 
         past, present = self._past_and_present()
         results = [entry for entry in _with_role("tool", present) if entry.prompted and at_reply]
-        # The latest results are large only until they are old, so they never push out a turn.
+        # The latest results will be shortened later, so they must not push out a turn now.
         latest = [entry for entry in present if entry.message.role != "tool" and at_reply]
         latest += [self.count(coming)] if coming else []
         fullness = sum(map(share, past + latest))
@@ -160,7 +160,7 @@ class History:
 
         if fullness > (1 if at_reply else 2) or overflows():
             # Each further step is taken only if the next trim would otherwise come too soon.
-            shorten_past(_KEPT_OF_RESULT)
+            shorten_past(_SHORTENED_RESULT_CHARS)
             if fullness > 0.75:
                 shorten_past(0)
             if fullness > 0.75:
@@ -173,7 +173,7 @@ class History:
                         past.remove(entry)
                         fullness -= share(entry)
             for entry in results:
-                if overflows() and self._shorten(entry, _KEPT_OF_RESULT):
+                if overflows() and self._shorten(entry, _SHORTENED_RESULT_CHARS):
                     shortened[entry] = None
         gone = set(removed)
         self._entries = [entry for entry in self._entries if entry not in gone]
@@ -187,17 +187,17 @@ class History:
         """Without system messages. The present exchange begins with the user's latest words."""
         entries = [entry for entry in self._entries if entry.message.role != "system"]
         asked = [index for index, entry in enumerate(entries) if entry.message.role == "user"]
-        start = max(0, len(entries) - _LONGEST_EXCHANGE, *asked[-1:])
+        start = max(0, len(entries) - _MAX_EXCHANGE_ENTRIES, *asked[-1:])
         return entries[:start], entries[start:]
 
     def _calls_still_needed(self, past: list[Entry]) -> list[Entry]:
         """A result is shown only with its call, so a slow tool's call has to wait for it."""
         done = {entry.message.call_id for entry in past}
         waiting = [entry for entry in past if any(call.id not in done for call in entry.message.tool_calls)]
-        return waiting[-_LONGEST_EXCHANGE:]
+        return waiting[-_MAX_EXCHANGE_ENTRIES:]
 
     def _excess_system_entries(self, limits: Limits) -> list[Entry]:
-        """They stay, unless they would leave no room to talk. Then the oldest go."""
+        """System messages stay, unless they would leave no room to talk. Then the oldest go."""
         entries, excess = _with_role("system", self._entries), []
         tokens = _tokens(entries)
         for entry in entries[:-1]:

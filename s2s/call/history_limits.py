@@ -10,9 +10,9 @@ from s2s.handler import Handler
 from s2s.messages import Tool
 
 _TOKENS_IF_UNKNOWN = 2000  # leaves room for tools and a reply in a context of 4,096
-_MOST_TOKENS = 16_000  # about 90 minutes of talk; more would delay each reply, and costs money on an API
-_MOST_SYSTEM_TOKENS = 8000
-_USABLE = 0.8  # of the context; the rest is for the next question and the chat template's own words
+_MAX_TOKENS = 16_000  # about 90 minutes of talk; more would delay each reply, and costs money on an API
+_MAX_SYSTEM_TOKENS = 8000
+_USABLE_SHARE = 0.8  # of the context; the rest is for the next question and the chat template's own words
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Limits:
         if llm.context_tokens is not None:
             offered = json.dumps([vars(tool) for tool in tools], default=str, ensure_ascii=False)
             fixed = llm.count_tokens(instructions + offered)
-            context, tokens = max(1, _USABLE * (llm.context_tokens - fixed)), _MOST_TOKENS
+            context, tokens = max(1, _USABLE_SHARE * (llm.context_tokens - fixed)), _MAX_TOKENS
         if chars is not None:
             return cls(chars=chars, context=context)
         return cls(tokens=llm.history_tokens or tokens, context=context)
 
     @property
     def system_tokens(self) -> float:
-        return _MOST_SYSTEM_TOKENS if self.context == math.inf else self.context * 0.75
+        return _MAX_SYSTEM_TOKENS if self.context == math.inf else self.context * 0.75

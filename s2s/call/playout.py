@@ -12,15 +12,16 @@ from s2s.audio.arrays import join
 from s2s.call.script import Script
 from s2s.messages import Audio, Samples, Text
 
-_CAPACITY = 10.0  # seconds; beyond it the TTS waits
-_FADE = 0.015
-_REFILL = 0.2  # after running dry, so that a slow TTS gives a few gaps and not a stutter
+_MAX_BUFFER_SECONDS = 10.0  # beyond it the TTS waits
+_FADE_SECONDS = 0.015
+_REFILL_SECONDS = 0.2  # after an underrun, so that a slow TTS gives a few gaps and not a stutter
 
-Notice = Literal["ready", "sounding", "text", "drained", "made", "failed"]  # the last two are the reply's
+# A `Reply` sends the last two.
+Notice = Literal["ready", "sounding", "text", "drained", "generated", "failed"]
 
 
 class Playout:
-    """The TTS writes, the speaker takes and the conductor steers, each from its own thread.
+    """The TTS writes, the speaker reads and the conductor pauses or stops it, each on its own thread.
 
     It starts held. `notify` and `on_audio` are called under its lock, so they must not block.
     """
@@ -36,24 +37,24 @@ class Playout:
         self._resampler = Resampler(rate)
         self._changed = threading.Condition()
         self._chunks: deque[Samples] = deque()
-        self._buffered = self._played = self._shown = 0
-        self._fade = max(1, round(_FADE * rate))
-        self._level = self._fade  # the gain, in steps of one sample of the fade
-        self._playing = self._ready = self._dry = self._finished = self._over = False
-        self._unbroken = False  # it has sounded, with no pause since
-        self._listener_dry = False
+        self._buffered = self._played = self._chars_shown = 0
+        self._fade_samples = max(1, round(_FADE_SECONDS * rate))
+        self._fade_level = self._fade_samples  # the gain, in steps of one sample of the fade
+        self._playing = self._ready = self._refilling = self._finished = self._closed = False
+        self._played_without_pause = False
+        self._last_take_was_short = False
 
     def write(self, item: Text | Audio) -> None:
         """Waits while full."""
         samples = self._resampler.convert(item) if isinstance(item, Audio) else None
         with self._changed:
             if isinstance(item, Text):
-                if not self._over:
+                if not self._closed:
                     self._script.add_text(item)
                     self._append(silence(0))
                 return
-            self._changed.wait_for(lambda: self._over or self._buffered < _CAPACITY * self._rate)
-            if not self._over and samples is not None:
+            self._changed.wait_for(lambda: self._closed or self._buffered < _MAX_BUFFER_SECONDS * self._rate)
+            if not self._closed and samples is not None:
                 self._script.add_audio(item)
                 self._append(samples)
 
@@ -63,15 +64,15 @@ class Playout:
             if whole:
                 self._script.finish()
             self._script.break_off()
-            self._shown = min(self._shown, len(self._script.text))
+            self._chars_shown = min(self._chars_shown, len(self._script.text))
 
     def take_back(self) -> None:
         """Drop what has not played, and forget all the words so far. The writer will begin again."""
         with self._changed:
-            if not self._over:
+            if not self._closed:
                 self._chunks.clear()
-                self._buffered = self._shown = 0
-                self._dry = bool(self._played)  # the wait that follows is no underrun
+                self._buffered = self._chars_shown = 0
+                self._refilling = bool(self._played)  # the wait that follows is no underrun
                 self._script.pieces.clear()
                 self._script.seconds = self.position
                 self._changed.notify_all()
@@ -79,7 +80,7 @@ class Playout:
     def finish(self) -> None:
         """The writer has no more."""
         with self._changed:
-            if not self._over:
+            if not self._closed:
                 self._finished = True
                 self._script.finish()
                 self._append(self._resampler.flush())
@@ -94,14 +95,14 @@ class Playout:
 
     def pause(self) -> None:
         with self._changed:
-            if not self._over:  # what has played to its end stays heard
-                self._playing = self._unbroken = False
+            if not self._closed:  # a reply that has played to its end must still count as whole
+                self._playing = self._played_without_pause = False
 
     def stop(self) -> tuple[float, str]:
         """Silence it for good. Returns the seconds played, and the words heard."""
         with self._changed:
             whole = self._played_whole()
-            self._over = True
+            self._closed = True
             self._chunks.clear()
             self._changed.notify_all()
             return self.position, self._script.text.strip() if whole else self._script.heard(self.position)
@@ -110,7 +111,7 @@ class Playout:
         """What has begun to play since the last call."""
         with self._changed:
             text = self._script.text if self._played_whole() else self._script.begun(self.position)
-            fresh, self._shown = text[self._shown :], max(self._shown, len(text))
+            fresh, self._chars_shown = text[self._chars_shown :], max(self._chars_shown, len(text))
             return fresh
 
     @property
@@ -134,20 +135,20 @@ class Playout:
         last take came up short.
         """
         with self._changed:
-            wanted, ran_dry = count, self._listener_dry if ran_dry is None else ran_dry
-            self._listener_dry = True
+            wanted, ran_dry = count, self._last_take_was_short if ran_dry is None else ran_dry
+            self._last_take_was_short = True
             if not self._playing:  # only the rest of the fade-out
-                count = min(count, self._level if self._played else 0)
-            if self._over or self._dry or not count:
+                count = min(count, self._fade_level if self._played else 0)
+            if self._closed or self._refilling or not count:
                 return silence(0)
             if not self._buffered:
                 if self._played and self._playing:
-                    self._dry = True
+                    self._refilling = True
                 return silence(0)
             samples = self._apply_fade(self._pop(min(count, self._buffered)))
-            if ran_dry and self._unbroken:
+            if ran_dry and self._played_without_pause:
                 self.underruns += 1
-            self._unbroken, self._listener_dry = self._playing, len(samples) < wanted
+            self._played_without_pause, self._last_take_was_short = self._playing, len(samples) < wanted
             if not self._played:
                 self._notify("sounding")
             self._played += len(samples)
@@ -157,22 +158,22 @@ class Playout:
             return samples
 
     def _append(self, samples: Samples) -> None:
-        starved = self._dry or not self._buffered
+        starved = self._refilling or not self._buffered
         if len(samples):
             self._chunks.append(samples)
             self._buffered += len(samples)
-        if self._finished or self._buffered >= _REFILL * self._rate:
-            self._dry = False
+        if self._finished or self._buffered >= _REFILL_SECONDS * self._rate:
+            self._refilling = False
         if not self._ready and (self._buffered or self._finished or self._script.silent):
             self._ready = True
             self._notify("ready")
         if self._playing:
             self._show_text()
-        if starved and self._playing and self._buffered and not self._dry:
+        if starved and self._playing and self._buffered and not self._refilling:
             self._on_audio()
 
     def _show_text(self) -> None:
-        if len(self._script.begun(self.position)) > self._shown:
+        if len(self._script.begun(self.position)) > self._chars_shown:
             self._notify("text")
 
     def _pop(self, count: int) -> Samples:
@@ -187,19 +188,19 @@ class Playout:
         return join(parts)
 
     def _apply_fade(self, samples: Samples) -> Samples:
-        if self._playing and self._level == self._fade:
+        if self._playing and self._fade_level == self._fade_samples:
             return samples
         steps = np.arange(1, len(samples) + 1)
-        levels = np.clip(self._level + (steps if self._playing else -steps), 0, self._fade)
-        self._level = int(levels[-1])
-        return samples * (levels / self._fade).astype(np.float32)
+        levels = np.clip(self._fade_level + (steps if self._playing else -steps), 0, self._fade_samples)
+        self._fade_level = int(levels[-1])
+        return samples * (levels / self._fade_samples).astype(np.float32)
 
     def _played_whole(self) -> bool:
         return self._finished and not self._buffered and self._playing and self._script.whole
 
     def _end_if_drained(self) -> None:
-        if self._finished and not self._buffered and self._playing and not self._over:
-            self._over = True
+        if self._finished and not self._buffered and self._playing and not self._closed:
+            self._closed = True
             self._notify("drained")
 
 
@@ -212,7 +213,7 @@ class Speaker:
         self._callback: Callable[[], object] = lambda: None
 
     def read(self, count: int, late: bool = False) -> Samples:
-        """Exactly `count` samples: silence when the reply is held, paused or dry.
+        """Exactly `count` samples: silence when the reply is held, paused or out of audio.
 
         `late` says that this read comes too late for the listener, who has heard a gap.
         """

@@ -11,7 +11,7 @@ from s2s.call.config import CallConfig
 from s2s.call.conversation import WHOLE_CONVERSATION, Conversation, Scope
 from s2s.call.history import Entry
 from s2s.call.playout import Notice, Speaker
-from s2s.call.reply import Cue, Reply
+from s2s.call.reply import Reply, TurnTimes
 from s2s.call.side_replies import client_calls
 from s2s.call.stages import Stages
 from s2s.messages import Message, Settings, Text
@@ -49,7 +49,7 @@ class Replies:
         self,
         settings: Settings,
         user_language: str | None,
-        cue: Cue | None = None,
+        turn_times: TurnTimes | None = None,
         pending: str | None = None,
         scope: Scope = WHOLE_CONVERSATION,
     ) -> None:
@@ -58,7 +58,7 @@ class Replies:
         settings = self._conversation.in_spoken_language(settings)
         prompt = self._conversation.prompt(settings, pending, scope)  # first, since it may be refused
         self.discard()
-        self._hold(settings, cue, scope).start(prompt, self._thread.report_recovery)
+        self._hold(settings, turn_times, scope).start(prompt, self._thread.report_recovery)
 
     def hold_words(self, text: str) -> None:
         self._hold(self._config().settings).start(Text(text), self._thread.report_recovery)
@@ -103,18 +103,22 @@ class Replies:
         if not self.current:
             self._conversation.prepare_llm()
 
-    def _hold(self, settings: Settings, cue: Cue | None = None, scope: Scope = WHOLE_CONVERSATION) -> Reply:
+    def _hold(
+        self, settings: Settings, turn_times: TurnTimes | None = None, scope: Scope = WHOLE_CONVERSATION
+    ) -> Reply:
         def notify(reply: Reply, notice: Notice) -> None:
             self._thread.post(partial(self._on_notice, reply, notice))
 
         self._conversation.stop_preparing()
         self._scope, self._released = scope, False
-        self.current = Reply(self._stages, settings, self._speaker, cue, self._config().rules.apology, notify)
+        self.current = Reply(
+            self._stages, settings, self._speaker, turn_times, self._config().rules.apology, notify
+        )
         return self.current
 
     def _report_failure(self, reply: Reply) -> None:
-        if error := reply.unreported:
-            reply.unreported = None
+        if error := reply.unreported_error:
+            reply.unreported_error = None
             self._thread.report_failure(error)
 
     def _on_notice(self, reply: Reply, notice: Notice) -> None:
@@ -126,7 +130,7 @@ class Replies:
             self._report_failure(reply)
         elif notice == "sounding" and (delays := reply.delays):
             self._thread.emit(events.ReplySounding(reply.id, delays))
-        elif notice != "made" and (text := reply.playout.unshown_text()):
+        elif notice != "generated" and (text := reply.playout.unshown_text()):
             self._thread.emit(events.ReplyText(reply.id, text))
         if notice == "sounding":
             self._step("reply_sounding")
@@ -134,8 +138,8 @@ class Replies:
             self.end(reply.outcome)
             self._step("question_asked" if barge_in.yes_was_an_answer(reply) else "reply_over")
             self.prepare_llm()
-        elif reply.made and self.active_id and self._scope.kept:
+        elif reply.generated and self.active_id and self._scope.kept:
             self._conversation.make_room(reply.script.text)
 
     def _on_tool_result(self, reply_due: bool) -> None:
-        self._step("reply_owed" if reply_due else "context_changed")
+        self._step("reply_due" if reply_due else "context_changed")

@@ -24,22 +24,22 @@ def new_id(prefix: str) -> str:
 
 
 @dataclass(frozen=True)
-class Cue:
-    """When, on the call's clock, the user fell silent and when the STT was asked about it."""
+class TurnTimes:
+    """When, on the call's clock, the user stopped speaking and when the STT was started."""
 
-    silent: float
-    asked: float
+    last_voice_at: float
+    stt_started_at: float
 
 
 class Reply:
-    """It is held: nothing sounds before `playout.play()`. If it fails, it ends with `apology`."""
+    """It starts held: nothing sounds before `playout.play()`. If it fails, it ends with `apology`."""
 
     def __init__(
         self,
         stages: Stages,
         settings: Settings,
         speaker: Speaker,
-        cue: Cue | None,
+        turn_times: TurnTimes | None,
         apology: str | None,
         notify: Callable[["Reply", Notice], None],
     ) -> None:
@@ -47,10 +47,10 @@ class Reply:
         self.settings = settings
         self.tool_calls: list[ToolCall] = []
         self.usage: Usage | None = None
-        self.made = False  # all of it, though it may have long to play
+        self.generated = False  # all of its audio exists, though it may not have played
         self.failed = False
-        self.too_long = False  # the question was, for the LLM
-        self.unreported: StageError | None = None  # its failure, until the conductor tells of it
+        self.too_long = False  # the question was too long for the LLM
+        self.unreported_error: StageError | None = None  # until it has been emitted as a `Fault`
         self.yes_span: tuple[int, int] | None = None  # the characters that the user said "yes" over
         self.script = Script(live=settings.live_text, silent=not settings.speak)
         self.playout = Playout(speaker.rate, self.script, self._notice, speaker.wake)
@@ -58,9 +58,9 @@ class Reply:
         self._apology = apology if settings.speak else None
         self._notify = notify
         self._retracting = False  # a Retraction is on its way through the chain
-        self._moments: dict[str, float] = {"started": self._stages.clock.now()}
+        self._times: dict[str, float] = {"started": self._stages.clock.now()}
         self._first_output: dict[str, float] = {}
-        self._cue = cue or Cue(self._moments["started"], self._moments["started"])
+        self._turn_times = turn_times or TurnTimes(self._times["started"], self._times["started"])
         self._job = Job(settings, self._due_at)
 
     def start(self, source: Prompt | Text, on_recovery: Callable[[StageError], None]) -> None:
@@ -92,7 +92,7 @@ class Reply:
 
     @property
     def outcome(self) -> Outcome:
-        """Once it has played to its end."""
+        """Valid once it has played to its end."""
         if self.failed:
             return "failed"
         usage, limit = self.usage, self.settings.max_tokens
@@ -101,13 +101,19 @@ class Reply:
 
     @property
     def delays(self) -> Delays | None:
-        moments = self._moments
-        if "sounding" not in moments:
+        times = self._times
+        if "sounding" not in times:
             return None
-        # With no clause, what sounds is the apology, and the time until the failure was the LLM's.
-        first_clause = self._first_output.get("clauses", moments.get("failed", moments["started"]))
-        marks = [self._cue.asked, moments["started"], first_clause, moments["ready"], moments["sounding"]]
-        ms = [round((mark - self._cue.silent) * 1000) for mark in marks]
+        # With no clause, the sound is the apology, and the time until the failure counts as the LLM's.
+        first_clause = self._first_output.get("clauses", times.get("failed", times["started"]))
+        marks = [
+            self._turn_times.stt_started_at,
+            times["started"],
+            first_clause,
+            times["ready"],
+            times["sounding"],
+        ]
+        ms = [round((mark - self._turn_times.last_voice_at) * 1000) for mark in marks]
         return Delays(ms[0], ms[1] - ms[0], ms[2] - ms[1], ms[3] - ms[2], ms[4] - ms[3], total_ms=ms[4])
 
     def _due_at(self) -> float:
@@ -115,17 +121,17 @@ class Reply:
         return self._stages.clock.now() + self.playout.buffered
 
     def _notice(self, notice: Notice) -> None:
-        self._moments.setdefault(notice, self._stages.clock.now())
+        self._times.setdefault(notice, self._stages.clock.now())
         self._notify(self, notice)
 
     def _retract(self) -> None:
-        """What the LLM wrote so far was reasoning. None of it plays on, and the history gets none."""
+        """What the LLM wrote so far was reasoning. Stop playing it, and keep it out of the history."""
         if not self.failed:
             self._retracting = True
             self.playout.take_back()
 
     def _skipping_retracted(self, link: Link) -> Link:
-        """The link spends no time on what is queued ahead of a Retraction."""
+        """Make the link skip what is queued ahead of a Retraction."""
         caught_up = False
 
         def takes(item: Any) -> bool:
@@ -148,11 +154,11 @@ class Reply:
 
     def _end(self, error: StageError | None) -> None:
         if error is None:
-            self.made = True
-            self._notify(self, "made")
+            self.generated = True
+            self._notify(self, "generated")
             self.playout.finish()
         else:
-            self.unreported = error
+            self.unreported_error = error
             self.too_long = isinstance(error.__cause__, TooLong)
             if self.too_long and self._apology == APOLOGY:  # a user's own may be in another language
                 self._apology = TOO_LONG
@@ -160,7 +166,7 @@ class Reply:
             self.apologise(error.stage)
 
     def _end_apology(self, error: StageError | None) -> None:
-        if error and error.stage == "after_tts":  # the recording needs no handler of the user's
+        if error and error.stage == "after_tts":  # try again without the user's handlers
             self.apologise(error.stage)
         else:
             self.playout.finish()

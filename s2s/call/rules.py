@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-_HESITATION = 1.5  # the next pause of a turn may be this much longer than its longest so far
-_SURE, _DOUBTFUL = 0.6, 0.1  # chances of "finished" that earn the shortest and the longest wait
+_PAUSE_GROWTH = 1.5  # the next pause of a turn may be this much longer than its longest so far
+# The turn detector's probabilities that give the shortest wait and the longest.
+_SURELY_FINISHED, _SURELY_UNFINISHED = 0.6, 0.1
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,8 @@ class Rules:
     half_duplex: bool = False  # do not listen at all during a reply
     local_speaker: bool = False  # replies play on this machine, with no browser or phone to cancel the echo
     captions: bool = False  # show the words during speech, and not only at its pauses
-    threshold: float = 0.5
-    pre_roll: float = 0.5
+    threshold: float = 0.5  # the VAD's probability that counts as speech
+    pre_roll: float = 0.5  # of audio before the speech, which the STT also gets
     min_speech: float = 0.06  # opens a turn, and pauses a reply
     long_speech: float = 2.0  # cancels a reply with no wait for the words
     transcribe_after: float = 0.06  # of silence
@@ -30,11 +31,15 @@ class Rules:
     ask_again: str | None = "Sorry, I didn't catch that. Could you say it again?"  # after unreadable speech
     wake_phrases: tuple[str, ...] = ()  # with any, speech is ignored until it has one
     wake_answer: str | None = "Yes?"  # to a wake phrase alone
-    follow_up: float = 8.0  # for which it stays awake after a reply
-    wake_turns: int = 3  # that are answered after the one with the last wake phrase
+    follow_up: float = 8.0  # how long it stays awake after a reply
+    wake_turns: int = 3  # follow-up turns that are answered without a new wake phrase
 
     def wait(self, finished: float | None, longest_pause: float = 0.0) -> float:
-        """The silence that ends a turn. It grows with the doubt, and for one who has paused already."""
-        doubt = 1.0 if finished is None else max(0.0, (_SURE - finished) / (_SURE - _DOUBTFUL))
+        """The silence that ends a turn. It is longer if the detector is unsure, or after long pauses."""
+        doubt = (
+            1.0
+            if finished is None
+            else max(0.0, (_SURELY_FINISHED - finished) / (_SURELY_FINISHED - _SURELY_UNFINISHED))
+        )
         wait = self.min_wait + (self.max_wait - self.min_wait) * doubt**2
-        return min(self.max_wait, max(wait, _HESITATION * longest_pause))
+        return min(self.max_wait, max(wait, _PAUSE_GROWTH * longest_pause))

@@ -1,4 +1,4 @@
-"""A reply's words laid along its audio, to tell which of them were heard."""
+"""Aligns a reply's words with its audio, to tell which of them were heard."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,12 +8,14 @@ import numpy as np
 from s2s.messages import Audio, Text
 
 _WORD = re.compile(r"\s*(?:[\u3040-\u30ff\u3400-\u9fff][^\w\s]*|[^\s\u3040-\u30ff\u3400-\u9fff]+)")
-_AUDIBLE = 0.01
-_EFFORT_PER_SECOND = 16.0  # ordinary speech, for a piece whose length is not known yet
+_MIN_AUDIBLE_LEVEL = 0.01
+_LETTERS_PER_SECOND = 16.0  # ordinary speech, for a piece whose length is not known yet
 
 
 @dataclass
 class Piece:
+    """A clause, and where its audio lies."""
+
     text: str  # as written
     spoken: str
     start: float
@@ -27,16 +29,16 @@ class Piece:
             return self.text if self.whole and position >= self.start else ""
         length = self.voice_end - self.voice_start
         if not self.whole:
-            length = max(length, sum(map(_effort, _WORD.findall(self.spoken))) / _EFFORT_PER_SECOND)
+            length = max(length, sum(map(_spoken_length, _WORD.findall(self.spoken))) / _LETTERS_PER_SECOND)
         if position >= self.voice_start + length:
             return self.text
         words = _WORD.findall(self.text)
-        efforts = np.array([_effort(word) for word in words])
-        reached = (position - self.voice_start) / length * efforts.sum()
-        return "".join(words[: np.count_nonzero(efforts.cumsum() - efforts / 2 <= reached)])
+        lengths = np.array([_spoken_length(word) for word in words])
+        reached = (position - self.voice_start) / length * lengths.sum()
+        return "".join(words[: np.count_nonzero(lengths.cumsum() - lengths / 2 <= reached)])
 
 
-def _effort(word: str) -> float:
+def _spoken_length(word: str) -> float:
     """About how long a word takes to say, in letters."""
     letters = sum(4 if c.isdigit() else 3 if c >= "\u3040" else 1 for c in word if c.isalnum())
     return letters + 1.5
@@ -63,7 +65,7 @@ class Script:
             )
 
     def add_audio(self, audio: Audio) -> None:
-        loud = np.flatnonzero(np.abs(audio.samples) > _AUDIBLE)
+        loud = np.flatnonzero(np.abs(audio.samples) > _MIN_AUDIBLE_LEVEL)
         if len(loud) and self.pieces:
             piece = self.pieces[-1]
             if piece.voice_start is None:

@@ -59,7 +59,7 @@ class SideReplies:
         if text := reply.playout.unshown_text():
             self._thread.emit(events.ReplyText(reply.id, text))
         if notice == "drained":
-            if error := reply.unreported:
+            if error := reply.unreported_error:
                 self._thread.report_failure(error)
             self._end(reply, reply.outcome)
 

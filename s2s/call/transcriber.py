@@ -8,7 +8,7 @@ from s2s.call import turns
 from s2s.call.call_thread import CallThread
 from s2s.call.captions import Captions
 from s2s.call.config import CallConfig
-from s2s.call.reply import Cue
+from s2s.call.reply import TurnTimes
 from s2s.call.stages import Stages
 from s2s.call.utterance import Recording, Utterance
 from s2s.errors import StageError
@@ -40,8 +40,8 @@ class Transcriber:
         self._last_voice_at = 0.0  # on the call's clock
 
     @property
-    def cue(self) -> Cue | None:
-        return Cue(self._last_voice_at, self._utterance.asked) if self._utterance else None
+    def turn_times(self) -> TurnTimes | None:
+        return TurnTimes(self._last_voice_at, self._utterance.stt_started_at) if self._utterance else None
 
     def follow(self, turn: turns.Turn | None, arrived_at: float) -> None:
         """Call it after each frame, with the time at which that frame arrived."""
@@ -50,8 +50,8 @@ class Transcriber:
             self._last_voice_at = arrived_at
             if rules.captions and turn.announced and turn.request is None:
                 self.captions.follow(recording, turn.start, rules.threshold, self._stt_settings())
-        needed = turn.start - turn.reach if turn else recording.now
-        recording.forget_before(min(needed, recording.now - turns.LOOK_BACK))
+        needed = turn.start - turn.lookback if turn else recording.now
+        recording.forget_before(min(needed, recording.now - turns.MAX_LOOKBACK_SECONDS))
 
     def start(self, request: turns.Transcribe, asleep: bool) -> None:
         def on_transcript(transcript: Transcript, error: StageError | None) -> None:

@@ -1,4 +1,4 @@
-"""The microphone's recent past, and the job that makes sense of a stretch of it."""
+"""The microphone's recent audio, and the job that transcribes a part of it."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -14,10 +14,10 @@ from s2s.messages import Audio, Finished, Samples, Settings, Speech, Transcript
 
 
 class Recording:
-    """Its length is the call's clock."""
+    """Its length is the time that the turn machine goes by."""
 
     def __init__(self) -> None:
-        # The index of its first sample, its samples and its probability. The collector skips such tuples.
+        # First sample's index, samples, probability. Plain tuples cost the garbage collector nothing.
         self._frames: deque[tuple[int, Samples, float]] = deque()
         self._end = 0
 
@@ -34,7 +34,7 @@ class Recording:
             self._frames.popleft()
 
     def cut(self, start: float, end: float, threshold: float) -> Audio:
-        """That stretch, with quiet speech raised. `threshold` is the VAD's."""
+        """That part, with quiet speech made louder. `threshold` is the VAD's."""
         first, last = round(start * LISTENING_RATE), round(end * LISTENING_RATE)
         kept = [frame for frame in self._frames if first - len(frame[1]) < frame[0] < last]
         offset = kept[0][0] if kept else 0
@@ -57,7 +57,7 @@ class Utterance:
         due_at: Callable[[], float] | None = None,
         awaited_phrases: Sequence[str] = (),
     ) -> None:
-        self.asked = stages.clock.now()
+        self.stt_started_at = stages.clock.now()
         self._job = Job(settings, due_at or stages.clock.now)
         transcripts: list[Transcript] = []
         verdicts = [Finished(1.0)]  # a broken turn stage must not make every answer late

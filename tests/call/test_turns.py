@@ -64,7 +64,7 @@ def test_the_reply_is_made_during_the_wait_and_released_after_it():
 
 
 def test_a_short_word_in_the_first_instant_is_a_turn():
-    talk = Talk().speak(0.1).pause().words("Yes.", aside="backchannel").send("reply_ready").pause()
+    talk = Talk().speak(0.1).pause().words("Yes.", ignore_reason="backchannel").send("reply_ready").pause()
     assert talk.only(turns.Commit)[1].text == "Yes."
     assert talk.only(turns.Commit)[1].start == 0
 
@@ -141,11 +141,11 @@ def test_a_cough_after_the_question_does_not_lose_it():
     talk.only("release")
 
 
-@pytest.mark.parametrize(("text", "aside"), [("", None), ("Mm-hm.", "backchannel")])
-def test_a_noise_or_a_backchannel_pauses_the_reply_and_resumes_it(text, aside):
+@pytest.mark.parametrize(("text", "ignore_reason"), [("", None), ("Mm-hm.", "backchannel")])
+def test_a_noise_or_a_backchannel_pauses_the_reply_and_resumes_it(text, ignore_reason):
     talk = Talk().replying()
     onset = talk.now
-    talk.speak(0.4).pause().words(text, aside=aside)
+    talk.speak(0.4).pause().words(text, ignore_reason=ignore_reason)
     assert talk.names == ["pause", "Transcribe", "Drop", "resume"]
     assert talk.only("pause")[0] - onset <= 0.1
 
@@ -286,7 +286,7 @@ def test_asleep_it_shows_keeps_and_says_nothing(heard):
 
 
 def test_it_wakes_takes_a_follow_up_and_sleeps_again():
-    talk = asleep().speak().pause().words("The time?", addressed=True).send("reply_ready").pause(20)
+    talk = asleep().speak().pause().words("The time?", has_wake_phrase=True).send("reply_ready").pause(20)
     talk.send("reply_over").pause(7.5).speak().pause().words("And the date?").send("reply_ready").pause()
     talk.send("reply_over").pause(8.1).speak().pause().words("Pass the salt.").pause(1)
     assert [c.text for _, c in talk.log if isinstance(c, turns.Commit)] == ["The time?", "And the date?"]
@@ -297,7 +297,7 @@ def test_a_television_gets_only_a_few_answers_after_each_wake_phrase(rules, answ
     talk = asleep(**rules)
     for _ in range(2):
         talk.log.clear()
-        for heard in [{"text": "The time?", "addressed": True}] + [{"text": "And now, sport."}] * 8:
+        for heard in [{"text": "The time?", "has_wake_phrase": True}] + [{"text": "And now, sport."}] * 8:
             talk.speak().pause().words(**heard).send("reply_ready").pause(1).send("reply_over")
         assert talk.names.count("Commit") == 1 + answers
         assert talk.state.awake_until is None
@@ -305,7 +305,13 @@ def test_a_television_gets_only_a_few_answers_after_each_wake_phrase(rules, answ
 
 def test_noises_do_not_keep_it_awake():
     talk = (
-        asleep().speak().pause().words("Hi.", addressed=True).send("reply_ready").pause().send("reply_over")
+        asleep()
+        .speak()
+        .pause()
+        .words("Hi.", has_wake_phrase=True)
+        .send("reply_ready")
+        .pause()
+        .send("reply_over")
     )
     for _ in range(9):
         talk.speak(0.2).pause(0.8).words("")
@@ -313,10 +319,10 @@ def test_noises_do_not_keep_it_awake():
 
 
 def test_the_phrase_alone_is_answered_unless_the_question_follows():
-    talk = asleep().speak().pause().words("", addressed=True).pause(0.3).speak().pause()
-    talk.words("The time?", addressed=True).send("reply_ready").pause(1)
+    talk = asleep().speak().pause().words("", has_wake_phrase=True).pause(0.3).speak().pause()
+    talk.words("The time?", has_wake_phrase=True).send("reply_ready").pause(1)
     assert "Say" not in talk.names
-    talk = asleep().speak().pause().words("", addressed=True).pause(1)
+    talk = asleep().speak().pause().words("", has_wake_phrase=True).pause(1)
     assert talk.only(turns.Say)[1].text == "Yes?"
     assert (
         "Commit" in talk.send("reply_over").speak().pause().words("Time?").send("reply_ready").pause().names
@@ -326,7 +332,7 @@ def test_the_phrase_alone_is_answered_unless_the_question_follows():
 def test_an_announcement_neither_wakes_it_nor_yields_to_the_television():
     talk = asleep().speak(1).send(turns.Say("News.")).speak(3).pause().words("And now, sport.")
     assert talk.names == ["Say", "release", "Transcribe", "Drop"]
-    assert "interrupt" in talk.speak().pause().words("Stop.", addressed=True).names
+    assert "interrupt" in talk.speak().pause().words("Stop.", has_wake_phrase=True).names
 
 
 moves = st.one_of(
@@ -344,13 +350,13 @@ moves = st.one_of(
                 "push",
                 "commit",
                 "clear",
-                "hush",
+                "forget_to_say",
                 "reply_ready",
                 "reply_begun",
                 "reply_over",
                 "question_asked",
                 "context_changed",
-                "reply_owed",
+                "reply_due",
             ]
         )
     ),
@@ -423,9 +429,9 @@ def test_any_order_of_events_ends_every_reply_once_and_accounts_for_all_speech(r
             getattr(talk, name)(*arguments)
         elif name == "transcript":
             text, age = arguments
-            words, aside = text.strip("FAILWKE "), "backchannel" if text in ("mm-hm", "yes") else None
+            words, ignore_reason = text.strip("FAILWKE "), "backchannel" if text in ("mm-hm", "yes") else None
             marks = text == "FAIL", "WAKE" in text, text == "mumble", text == "yes"
-            talk.send(Transcribed(talk.state.requests - age, words, aside, *marks))
+            talk.send(Transcribed(talk.state.requests - age, words, ignore_reason, *marks))
         elif name == "say":
             talk.send(turns.Say("News."))
         elif name == "verdict":
@@ -436,6 +442,8 @@ def test_any_order_of_events_ends_every_reply_once_and_accounts_for_all_speech(r
     for _ in range(len(script) + 2):
         talk.send("reply_over")
     talk.pause(9 if talk.state.awake_until else 0).send("clear")
-    assert replace(talk.state, ready=False, floor=0, unread=None, requests=0, onset=0) == State()
+    assert (
+        replace(talk.state, ready=False, earliest_start=0, wordless_span=None, requests=0, onset=0) == State()
+    )
     assert talk.started == talk.ended
     assert all(any(start <= at <= end for start, end in talk.accounted) for at in talk.speech)

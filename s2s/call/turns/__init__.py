@@ -3,7 +3,7 @@
 `now` counts seconds of input audio, so network jitter cannot end a turn.
 """
 
-from s2s.call.turns.machine import LOOK_BACK, stalled, step
+from s2s.call.turns.machine import MAX_LOOKBACK_SECONDS, stalled, step
 from s2s.call.turns.messages import (
     Announce,
     Commit,
@@ -22,7 +22,7 @@ from s2s.call.turns.messages import (
 from s2s.call.turns.state import State, Turn
 
 __all__ = [
-    "LOOK_BACK",
+    "MAX_LOOKBACK_SECONDS",
     "Announce",
     "Commit",
     "Decision",

@@ -2,26 +2,30 @@
 
 from s2s.call.turns.state import State
 
-_RING = 0.3  # seconds for which a room still sounds after the speaker stops
-_LONGEST_ECHO = 1.0  # seconds by which a reply may come back late, as from a Bluetooth speaker
-_SHORTEST_ECHO = 0.1  # a voice heard sooner may be from before the reply, and measures nothing
+_REVERB_SECONDS = 0.3  # a room still sounds for this long after the speaker stops
+_MAX_ECHO_DELAY = 1.0  # seconds by which a reply may come back late, as from a Bluetooth speaker
+_MIN_ECHO_DELAY = 0.1  # a voice heard sooner may have begun before the reply, so it is not its echo
 _ECHO_MARGIN = 0.2
 
 
 def wait_out_echo(state: State, voiced: bool, now: float) -> None:
-    """The end of a reply comes back as late as its start did. Waiting longer would lose quick answers."""
+    """Measure how late a reply's start comes back, and ignore the microphone for that long after its end.
+
+    A longer, fixed wait would lose quick answers.
+    """
     if state.sounding_since is not None:
-        delay, ring = now - state.sounding_since, _ring(state)
-        if delay > _LONGEST_ECHO or not (state.replying or now < state.floor):
+        delay, old_tail = now - state.sounding_since, _echo_tail(state)
+        if delay > _MAX_ECHO_DELAY or not (state.replying or now < state.earliest_start):
             state.sounding_since, state.echo_delay = None, 0.0
         elif voiced:
             state.sounding_since = None
-            if delay > _SHORTEST_ECHO:
+            if delay > _MIN_ECHO_DELAY:
                 state.echo_delay = delay
-                state.floor += _ring(state) - ring  # a short reply is over before its echo begins
+                # A short reply is over before its echo begins.
+                state.earliest_start += _echo_tail(state) - old_tail
     if state.replying:
-        state.floor = now + _ring(state)
+        state.earliest_start = now + _echo_tail(state)
 
 
-def _ring(state: State) -> float:
-    return max(_RING, state.echo_delay + _ECHO_MARGIN)
+def _echo_tail(state: State) -> float:
+    return max(_REVERB_SECONDS, state.echo_delay + _ECHO_MARGIN)

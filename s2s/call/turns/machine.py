@@ -18,21 +18,21 @@ from s2s.call.turns.messages import (
     Transcribe,
     Transcribed,
 )
-from s2s.call.turns.state import Cut, State, Turn
+from s2s.call.turns.state import Cutoff, State, Turn
 from s2s.events import DropReason
 
-_HYSTERESIS = 0.15  # speech that has begun goes on while it stays this near the threshold
-_COUGH = 0.5  # seconds: more voice than this, added to a turn, is not passed over as a noise
-_LAST_CHANCE = 0.7  # seconds of silence after which a turn with nothing to answer is given up
-_OVERHEARD = 3.0  # seconds: longer talk among others is dropped at once, not transcribed again and again
-_MANUAL_TURN_LIMIT = 360.0
-_SYLLABLE = 0.2  # seconds: a shorter sound without words is a click
-LOOK_BACK = 6.0  # seconds by which a turn may reach back, for sounds that had no words on their own
+_HYSTERESIS = 0.15  # once speech has begun, the VAD's threshold is this much lower
+_MAX_NOISE_SECONDS = 0.5  # more voice than this, added to a turn, cannot be just a cough
+_GIVE_UP_AFTER_SECONDS = 0.7  # of silence, for a turn that has nothing to answer
+_MAX_OVERHEARD_SECONDS = 3.0  # longer talk with no wake phrase is dropped, not transcribed at each pause
+_MAX_MANUAL_TURN_SECONDS = 360.0
+_MIN_WORD_SECONDS = 0.2  # a shorter sound without words is a click
+MAX_LOOKBACK_SECONDS = 6.0  # a turn may include earlier sounds that had no words on their own
 
 
 def step(state: State, event: Event, now: float, rules: Rules) -> tuple[State, list[Decision]]:
     machine = _Step(state, now, rules)
-    machine.take(event)
+    machine.note(event)
     machine.decide()
     return machine.state, machine.decisions
 
@@ -46,7 +46,7 @@ def stalled(state: State, now: float, rules: Rules) -> bool:
 
 
 class _Step:
-    """Works on a copy: `take` notes what happened, and `decide` does whatever is now due."""
+    """Works on a copy: `note` records what happened, and `decide` does whatever is now due."""
 
     def __init__(self, state: State, now: float, rules: Rules) -> None:
         self.state = copy(state)
@@ -55,17 +55,17 @@ class _Step:
         self.rules = rules
         self.decisions: list[Decision] = []
 
-    def take(self, event: Event) -> None:
+    def note(self, event: Event) -> None:
         state, turn = self.state, self.state.turn
         match event:
             case Frame():
                 self.hear(event)
             case Transcribed() if turn and turn.request == event.request:
-                self.read(turn, event)
+                self.on_transcript(turn, event)
             case Judged() if turn and turn.request == event.request:
                 turn.finished = event.finished
             case "push" if turn is None:
-                state.turn = Turn(max(state.floor, self.now - self.rules.pre_roll), self.now, 0.0)
+                state.turn = Turn(max(state.earliest_start, self.now - self.rules.pre_roll), self.now, 0.0)
                 self.take_floor(state.turn)
                 self.wake(self.rules.wake_turns + 1)
             case "commit" if turn:
@@ -74,16 +74,16 @@ class _Step:
                 if turn:
                     self.drop(turn, "cleared", "")
                 self.drop_assent()
-                state.floor, state.onset, state.cut = self.now, 0.0, None
+                state.earliest_start, state.onset, state.cutoff = self.now, 0.0, None
             case Say():
-                state.waiting += (event,)
-            case "hush":
-                state.waiting = ()
+                state.to_say += (event,)
+            case "forget_to_say":
+                state.to_say = ()
             case "reply_ready":
                 state.ready = True
             case "reply_begun":
                 self.drop_assent()
-                state.reply, state.owed, state.cut = "playing", False, None
+                state.reply, state.reply_due, state.cutoff = "playing", False, None
             case "reply_sounding" if self.rules.half_duplex:
                 state.sounding_since = self.now
             case "question_asked" if state.replying:
@@ -92,8 +92,8 @@ class _Step:
             case "reply_over" if state.replying:
                 state.reply = "none"
                 self.drop_assent()
-            case "reply_owed":
-                state.owed = True
+            case "reply_due":
+                state.reply_due = True
                 self.discard()
             case "context_changed":
                 self.discard()
@@ -109,82 +109,83 @@ class _Step:
         if rules.half_duplex and turn is None:
             wait_out_echo(state, frame.probability >= rules.threshold, self.now)
         threshold = max(rules.threshold - _HYSTERESIS, 0.01) if state.onset else rules.threshold
-        if frame.probability < threshold or self.now < state.floor:
+        if frame.probability < threshold or self.now < state.earliest_start:
             state.onset = 0.0
             return
         state.onset += frame.seconds
         if turn is None:
             if state.onset >= rules.min_speech:
-                start = max(state.floor, self.now - state.onset - rules.pre_roll)
+                start = max(state.earliest_start, self.now - state.onset - rules.pre_roll)
                 asleep = bool(rules.wake_phrases) and state.awake_until is None
                 state.turn = Turn(start, self.now, state.onset, ignored=asleep, began_asleep=asleep)
-                self.reach_back(state.turn)
+                self.look_back(state.turn)
         elif turn.request is None or state.onset >= rules.min_speech:
             self.reopen(turn)
             turn.longest_pause = max(turn.longest_pause, self.now - state.onset - turn.last_voice)
             turn.last_voice = self.now
             turn.voiced += frame.seconds
 
-    def reach_back(self, turn: Turn) -> None:
-        """An STT may make nothing of a hesitant opening by itself, and read it well with what follows."""
+    def look_back(self, turn: Turn) -> None:
+        """An STT may find no words in a hesitant opening alone, yet read it well with what follows."""
         state, rules = self.state, self.rules
-        if state.unread is None:
+        if state.wordless_span is None:
             return
-        start, end = state.unread
-        earliest = max(state.floor, self.now - min(LOOK_BACK, rules.max_turn / 2))
+        start, end = state.wordless_span
+        earliest = max(state.earliest_start, self.now - min(MAX_LOOKBACK_SECONDS, rules.max_turn / 2))
         if earliest <= start < turn.start and self.now - end <= rules.max_wait and not turn.ignored:
-            turn.reach = turn.start - start
+            turn.lookback = turn.start - start
         else:
-            state.unread = None
+            state.wordless_span = None
 
     def reopen(self, turn: Turn) -> None:
+        """The pause did not end the turn, so drop the work that was started for it."""
         if turn.request is not None:
             self.decisions.append("forget_transcription")
-            turn.request, turn.answered, turn.finished, turn.void = None, False, None, None
-            turn.alone = False
+            turn.request, turn.transcribed, turn.finished, turn.drop_reason = None, False, None, None
+            turn.skip_lookback = False
             self.discard()
 
-    def read(self, turn: Turn, transcript: Transcribed) -> None:
-        turn.answered = True
+    def on_transcript(self, turn: Turn, transcript: Transcribed) -> None:
+        turn.transcribed = True
         state, rules = self.state, self.rules
         unreadable = transcript.unreadable
         text = "" if unreadable else transcript.text
-        if turn.text and not text and not transcript.addressed:
-            # A cough that confuses the STT must not lose the question. After more, that is only half of it.
-            unreadable = turn.voiced - turn.voiced_in_text > _COUGH
+        if turn.text and not text and not transcript.has_wake_phrase:
+            # If only a cough was added, keep the earlier words. If more was said, they are incomplete.
+            unreadable = turn.voiced - turn.voiced_in_text > _MAX_NOISE_SECONDS
             text = "" if unreadable else turn.text
         elif text:
             turn.voiced_in_text = turn.voiced
         over_reply = state.replying and rules.detect and not turn.announced
-        if transcript.addressed:
+        if transcript.has_wake_phrase:
             turn.ignored = False
             self.wake(rules.wake_turns + 1 if transcript.text else max(rules.wake_turns, 1))
         if turn.ignored:
-            turn.void = "asleep"  # but "hey" may yet become "hey Jarvis"
+            turn.drop_reason = "asleep"  # but "hey" may yet become "hey Jarvis"
         elif transcript.failed and turn.announced:
-            turn.void = "failed"  # if the user goes on, the STT gets another try at all of it
-        elif transcript.addressed and not transcript.text and not unreadable:
-            turn.void = "wake_phrase"
+            turn.drop_reason = "failed"  # if the user goes on, the STT gets another try at all of it
+        elif transcript.has_wake_phrase and not transcript.text and not unreadable:
+            turn.drop_reason = "wake_phrase"
             self.take_floor(turn)
         elif not text and transcript.failed:
             self.drop(turn, "failed", "")
-        elif not transcript.text and turn.heard_from < turn.start:  # a laugh can hide the word after it
+        elif not transcript.text and turn.audio_start < turn.start:  # a laugh can hide a word
             self.reopen(turn)
-            turn.alone = True
-        elif unreadable and not (over_reply and turn.voiced <= _COUGH):
-            turn.void = "unreadable"
+            turn.skip_lookback = True
+        elif unreadable and not (over_reply and turn.voiced <= _MAX_NOISE_SECONDS):
+            turn.drop_reason = "unreadable"
             self.take_floor(turn)
         elif not text:
             self.drop(turn, "no_words", "")
-            if turn.voiced >= _SYLLABLE and rules.detect:
-                state.unread = (state.unread or (turn.start,))[0], turn.last_voice
+            if turn.voiced >= _MIN_WORD_SECONDS and rules.detect:
+                state.wordless_span = (state.wordless_span or (turn.start,))[0], turn.last_voice
         elif over_reply and transcript.assent and not state.assent:
             turn.text, state.assent, state.turn = text, turn, None
             self.decisions.append("forget_transcription")
-        elif over_reply and transcript.aside:
-            self.drop(turn, transcript.aside, text)
-        elif state.cut and state.cut.lost:  # the rest of a turn whose start is missing
-            turn.void = state.cut.lost
+        elif over_reply and transcript.ignore_reason:
+            self.drop(turn, transcript.ignore_reason, text)
+        elif state.cutoff and state.cutoff.drop_reason:  # the rest of a turn whose start is missing
+            turn.drop_reason = state.cutoff.drop_reason
         else:
             turn.text = text
             self.take_floor(turn)
@@ -197,15 +198,15 @@ class _Step:
         if state.turn is None and state.reply == "paused":
             state.reply = "playing"
             self.decisions.append("resume")
-        if state.cut and state.turn is None and not state.onset and self.now >= state.cut.until:
-            self.answer(state.cut.lost)
-        free = state.reply == "none" and (state.turn is None or state.turn.ignored) and not state.cut
-        endless = not (self.rules.detect or self.rules.push_to_talk)  # a turn is always open
-        if state.waiting and (free or (endless and state.reply == "none")):
-            self.decisions += [state.waiting[0], "release"]
-            state.reply, state.waiting = "playing", state.waiting[1:]
-        elif free and state.owed:
-            state.reply, state.owed = "playing", False
+        if state.cutoff and state.turn is None and not state.onset and self.now >= state.cutoff.until:
+            self.answer(state.cutoff.drop_reason)
+        free = state.reply == "none" and (state.turn is None or state.turn.ignored) and not state.cutoff
+        turn_always_open = not (self.rules.detect or self.rules.push_to_talk)
+        if state.to_say and (free or (turn_always_open and state.reply == "none")):
+            self.decisions += [state.to_say[0], "release"]
+            state.reply, state.to_say = "playing", state.to_say[1:]
+        elif free and state.reply_due:
+            state.reply, state.reply_due = "playing", False
             self.decisions += [Hold(None), "release"]
         if state.awake_until is not None:
             if state.replying:
@@ -222,11 +223,12 @@ class _Step:
         self.state.awake_until = self.now + self.rules.follow_up if self.state.turns_left else None
 
     def count_turn(self) -> None:
-        """Each answer renews the follow-up window, so without a count a television would never let go."""
+        """Each answer renews the follow-up window, so without a limit a television would keep it awake."""
         self.state.turns_left = max(0, self.state.turns_left - 1)
         self.stay_awake()
 
     def advance(self, turn: Turn) -> None:
+        """Move the turn on: interrupt, transcribe at a pause, start a reply early, and commit."""
         state, rules = self.state, self.rules
         if turn.ignored:
             pass
@@ -237,86 +239,93 @@ class _Step:
             self.decisions.append("pause")
 
         silence = self.now - turn.last_voice
-        length, limit = self.now - turn.start, rules.max_turn if rules.detect else _MANUAL_TURN_LIMIT
+        length, limit = self.now - turn.start, rules.max_turn if rules.detect else _MAX_MANUAL_TURN_SECONDS
         # Near the limit any gap ends the turn, since a cut at the limit itself would split a word.
         if length >= limit or (length >= 0.9 * limit and silence >= rules.transcribe_after):
             turn.closed_by = turn.closed_by or "cap"
         if turn.request is None and (turn.closed_by or silence >= rules.transcribe_after):
             state.requests += 1
             turn.request, turn.end = state.requests, self.now
-            self.decisions.append(Transcribe(turn.request, turn.heard_from, turn.end))
-        if not turn.answered:
+            self.decisions.append(Transcribe(turn.request, turn.audio_start, turn.end))
+        if not turn.transcribed:
             return
 
         answering = rules.respond and (turn.closed_by != "command" if rules.detect else rules.push_to_talk)
-        if turn.void:
-            patience = 0 if turn.ignored and length > _OVERHEARD else min(_LAST_CHANCE, rules.max_wait)
+        if turn.drop_reason:
+            patience = (
+                0
+                if turn.ignored and length > _MAX_OVERHEARD_SECONDS
+                else min(_GIVE_UP_AFTER_SECONDS, rules.max_wait)
+            )
             if turn.closed_by or silence >= patience:
-                self.give_up(turn, turn.void, answering)
+                self.give_up(turn, turn.drop_reason, answering)
             return
-        if answering and state.reply == "none" and not self.cut_short(turn):
+        if answering and state.reply == "none" and not self.hit_length_limit(turn):
             state.reply, state.ready = "held", False
             self.decisions.append(Hold(turn.text))
-        # Waiting on while the reply is not ready costs nothing, and the user may yet go on.
-        unready = state.reply == "held" and not state.ready
-        due = silence >= (rules.max_wait if unready else rules.wait(turn.finished, turn.longest_pause))
+        # While the reply is not ready, waiting costs nothing, and the user may still continue.
+        reply_not_ready = state.reply == "held" and not state.ready
+        due = silence >= (
+            rules.max_wait if reply_not_ready else rules.wait(turn.finished, turn.longest_pause)
+        )
         if turn.closed_by or due:
             self.commit(turn, answering)
 
     def take_floor(self, turn: Turn) -> None:
+        """The sound is now known to be the user's turn: announce it, and interrupt any reply."""
         if not turn.announced:
             self.drop_assent()  # what is said now replaces it
             turn.announced = True
-            self.decisions.append(Announce(turn.heard_from))
+            self.decisions.append(Announce(turn.audio_start))
         if self.state.replying and self.rules.interrupt and (self.rules.detect or self.rules.push_to_talk):
             self.state.reply = "none"
             self.decisions.append("interrupt")
 
-    def cut_short(self, turn: Turn) -> bool:
+    def hit_length_limit(self, turn: Turn) -> bool:
         return turn.closed_by == "cap" and self.rules.detect
 
     def commit(self, turn: Turn, answering: bool) -> None:
         state = self.state
-        if not answering or self.cut_short(turn):
+        if not answering or self.hit_length_limit(turn):
             self.discard()
         self.decisions.append("forget_transcription")
-        self.decisions.append(Commit(turn.text, turn.heard_from, turn.end, turn.closed_by == "cap"))
-        state.turn, state.floor, state.cut = None, max(state.floor, turn.end), None
+        self.decisions.append(Commit(turn.text, turn.audio_start, turn.end, turn.closed_by == "cap"))
+        state.turn, state.earliest_start, state.cutoff = None, max(state.earliest_start, turn.end), None
         self.count_turn()
         if state.reply == "held":
-            state.reply, state.owed = "playing", False
+            state.reply, state.reply_due = "playing", False
             self.decisions.append("release")
         elif answering:
-            self.answer_when_over(turn, None)
+            self.answer_or_wait(turn, None)
 
     def give_up(self, turn: Turn, reason: DropReason, answering: bool) -> None:
         self.drop(turn, reason, "")
         if turn.ignored:
             return
-        self.state.cut = None
+        self.state.cutoff = None
         if reason == "wake_phrase":
             self.stay_awake()
         else:
             self.count_turn()
         if answering:
-            self.answer_when_over(turn, reason)
+            self.answer_or_wait(turn, reason)
 
-    def answer_when_over(self, turn: Turn, lost: DropReason | None) -> None:
-        if self.cut_short(turn):
-            self.state.cut = Cut(turn.last_voice + self.rules.max_wait, lost)
+    def answer_or_wait(self, turn: Turn, drop_reason: DropReason | None) -> None:
+        if self.hit_length_limit(turn):
+            self.state.cutoff = Cutoff(turn.last_voice + self.rules.max_wait, drop_reason)
         else:
-            self.answer(lost)
+            self.answer(drop_reason)
 
-    def answer(self, lost: DropReason | None) -> None:
-        """Owe the user a reply, or else say why there is none."""
+    def answer(self, drop_reason: DropReason | None) -> None:
+        """Make a reply due, or else say why there is none."""
         state, rules = self.state, self.rules
-        state.cut = None
-        if lost is None:
-            state.owed = True
+        state.cutoff = None
+        if drop_reason is None:
+            state.reply_due = True
             return
         words = {"failed": rules.apology, "unreadable": rules.ask_again, "wake_phrase": rules.wake_answer}
-        if text := words[lost]:
-            state.waiting = (Say(text, apology=lost == "failed"), *state.waiting)
+        if text := words[drop_reason]:
+            state.to_say = (Say(text, apology=drop_reason == "failed"), *state.to_say)
 
     def answer_assent(self) -> None:
         state = self.state

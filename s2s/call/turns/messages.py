@@ -10,6 +10,8 @@ from s2s.events import DropReason
 
 @dataclass(frozen=True)
 class Frame:
+    """The VAD's probability of speech in the latest audio."""
+
     probability: float
     seconds: float
 
@@ -18,22 +20,24 @@ class Frame:
 class Transcribed:
     request: int
     text: str
-    aside: DropReason | None = None  # why these words are no reason to stop a reply, if they are not
+    ignore_reason: DropReason | None = None  # set if these words should not stop a reply
     failed: bool = False
-    addressed: bool = False  # it had a wake phrase, which `text` is without
+    has_wake_phrase: bool = False  # it has been removed from `text`
     unreadable: bool = False  # `text` is not all that was said
-    assent: bool = False  # the aside may answer a question that is being asked
+    assent: bool = False  # the ignored words are a "yes", which may answer a question in the reply
 
 
 @dataclass(frozen=True)
 class Judged:
+    """The turn detector's probability that the speaker has finished."""
+
     request: int
     finished: float
 
 
 @dataclass(frozen=True)
 class Say:
-    """As an event, words to speak when the floor is free. As a decision, like `Hold`."""
+    """As an event, words to speak once nobody else is speaking. As a decision, a held reply of them."""
 
     text: str
     apology: bool = False
@@ -43,13 +47,13 @@ Signal = Literal[
     "push",
     "commit",
     "clear",
-    "hush",  # forget what waits to be said
+    "forget_to_say",  # drop the words that are waiting to be said
     "reply_ready",
     "reply_begun",  # on a client's command, after any held reply was discarded
     "reply_sounding",
     "question_asked",  # the reply that got an assent has played to its end, and did ask
-    "reply_over",  # for any reason but our own Interrupt
-    "reply_owed",  # tools have results to tell of
+    "reply_over",  # for any reason but the decision "interrupt"
+    "reply_due",  # tools have results for the LLM
     "context_changed",  # a held reply no longer fits the history or the settings
 ]
 Event = Frame | Transcribed | Judged | Say | Signal
@@ -60,6 +64,8 @@ Event = Frame | Transcribed | Judged | Say | Signal
 
 @dataclass(frozen=True)
 class Announce:
+    """Tell listeners that the user has begun a turn."""
+
     start: float
 
 
@@ -72,6 +78,8 @@ class Transcribe:
 
 @dataclass(frozen=True)
 class Show:
+    """Tell listeners the words so far."""
+
     text: str
 
 

@@ -12,32 +12,32 @@ class Turn:
     start: float
     last_voice: float
     voiced: float  # seconds of speech in it
-    reach: float = 0.0  # seconds before `start` with sounds that had no words on their own
-    alone: bool = False  # its present pause is transcribed without those
+    lookback: float = 0.0  # seconds before `start` with sounds that had no words on their own
+    skip_lookback: bool = False  # transcribe without those sounds this time
     longest_pause: float = 0.0
-    announced: bool = False
-    request: int | None = None  # the transcription of its present pause; None while the user speaks
+    announced: bool = False  # `SpeechStarted` has been emitted
+    request: int | None = None  # numbers the transcription of the current pause; None while the user speaks
     end: float = 0.0  # of the audio in that request
-    answered: bool = False  # that request's transcript is in
+    transcribed: bool = False  # that request's transcript is in
     text: str = ""  # the latest words, which may be from an earlier pause
-    voiced_in_text: float = 0.0  # how much of `voiced` those words stand for
-    finished: float | None = None
+    voiced_in_text: float = 0.0  # how much of `voiced` those words cover
+    finished: float | None = None  # the turn detector's probability that the speaker is done
     closed_by: Literal["command", "cap"] | None = None
     ignored: bool = False  # it began while asleep, and has had no wake phrase
     began_asleep: bool = False  # so its first words may be someone else's
-    void: DropReason | None = None  # why the transcript of its present pause cannot be answered
+    drop_reason: DropReason | None = None  # why the latest transcript cannot be answered
 
     @property
-    def heard_from(self) -> float:
-        return self.start if self.alone else self.start - self.reach
+    def audio_start(self) -> float:
+        return self.start if self.skip_lookback else self.start - self.lookback
 
 
 @dataclass(frozen=True)
-class Cut:
-    """The length limit ended a turn. Its speaker may be going on, so the answer waits."""
+class Cutoff:
+    """The length limit ended a turn. Its speaker may still be talking, so the answer waits."""
 
     until: float
-    lost: DropReason | None  # why its words were not kept, if they were not
+    drop_reason: DropReason | None  # why its words were not kept, if they were not
 
 
 @dataclass
@@ -45,17 +45,17 @@ class State:
     turn: Turn | None = None
     reply: Literal["none", "held", "playing", "paused"] = "none"
     ready: bool = False  # the held reply could sound now
-    owed: bool = False  # history ends with a turn or a result that is still to be answered
+    reply_due: bool = False  # history ends with a turn or a result that is still to be answered
     onset: float = 0.0  # seconds of unbroken speech up to now
-    floor: float = 0.0  # audio before this belongs to no new turn
-    unread: tuple[float, float] | None = None  # from and to when the latest sounds without words lasted
-    requests: int = 0
-    waiting: tuple[Say, ...] = ()
+    earliest_start: float = 0.0  # no new turn includes audio from before this
+    wordless_span: tuple[float, float] | None = None  # the start and end of the latest sounds without words
+    requests: int = 0  # transcriptions so far
+    to_say: tuple[Say, ...] = ()  # once nobody else is speaking
     awake_until: float | None = None  # None while asleep, and without wake phrases
     turns_left: int = 0  # before the wake phrase is needed again
-    cut: Cut | None = None
+    cutoff: Cutoff | None = None
     assent: Turn | None = None  # a "yes" during a question, kept until the question is over
-    sounding_since: float | None = None  # in half duplex, when a reply began whose echo has yet to be heard
+    sounding_since: float | None = None  # in half duplex: when the reply began, until its echo is heard
     echo_delay: float = 0.0
 
     @property
