@@ -83,8 +83,8 @@ def test_a_whole_call_with_each_of_its_timeouts(caller):
     clock.advance(LOCAL_TIMEOUT - 0.05)
     assert not user.all(events.Fault)
     clock.advance(0.25)
-    assert user.wait(events.Fault).message == "stt failed: it timed out"
     assert wait(user, events.TurnDropped).reason == "failed"
+    assert "stt failed: it timed out" in [fault.message for fault in user.all(events.Fault)]
 
     # Nobody speaks for five minutes.
     comes_after(user, 300, events.IdleTimeout, margin=0.5)
@@ -98,7 +98,7 @@ def test_idle_time_starts_with_the_audio_and_again_after_a_reply_or_a_change(cal
     user.call.hear(quiet(0.032))
     pass_time(user, 7)
     user.call.say("Hello.")
-    pass_time(user, 100)
+    pass_time(user, 20)  # longer than the idle time, and shorter than the TTS's timeout
     user.wait(events.ReplyEnded, playing=True)
     pass_time(user, 7)
     user.call.send(commands.Configure(rules={"idle_timeout": 5}))
