@@ -12,7 +12,6 @@ from s2s.call.arguments import check_listener, check_rate, microphone_audio
 from s2s.call.call_thread import CallThread
 from s2s.call.conductor import Conductor
 from s2s.call.config import CallConfig
-from s2s.call.conversation import WHOLE_CONVERSATION, Scope
 from s2s.call.microphone import Microphone
 from s2s.call.playout import Speaker
 from s2s.call.reply import new_id
@@ -20,7 +19,7 @@ from s2s.call.rules import Rules
 from s2s.call.stages import Stages
 from s2s.errors import Failure, Refused, SettingError, StageError
 from s2s.jobs.job import Job
-from s2s.messages import Audio, Message, Role, Settings, ToolCall
+from s2s.messages import Audio, Message, Role, Settings
 from s2s.privacy import logs
 
 log = logging.getLogger(__name__)
@@ -86,52 +85,19 @@ class Call:
                 self._pending_count += 1
         return not isinstance(command, commands.Refuse)
 
-    # Shorthands for the commands that programs use most
+    # The documented shorthands for `send`
 
-    def add(
-        self,
-        role: Role,
-        text: str,
-        message_id: str | None = None,
-        request_id: str | None = None,
-        *,
-        tool_calls: tuple[ToolCall, ...] = (),
-        call_id: str | None = None,
-        after: str | None = None,
-    ) -> None:
+    def add(self, role: Role, text: str) -> None:
         """Put a message at the end of the history. It starts no reply."""
-        self.send(commands.Add(Message(role, text, tool_calls, call_id), message_id, after), request_id)
+        self.send(commands.Add(Message(role, text)))
 
-    def respond(
-        self,
-        request_id: str | None = None,
-        settings: Settings | None = None,
-        scope: Scope = WHOLE_CONVERSATION,
-    ) -> None:
+    def respond(self) -> None:
         """Reply to the history as it stands."""
-        self.send(commands.Respond(settings, scope), request_id)
+        self.send(commands.Respond())
 
-    def cancel(self, request_id: str | None = None, reply_id: str | None = None) -> None:
+    def cancel(self) -> None:
         """Stop the reply that is in progress."""
-        self.send(commands.Cancel(reply_id), request_id)
-
-    def retrieve(self, message_id: str, request_id: str | None = None) -> None:
-        self.send(commands.Retrieve(message_id), request_id)
-
-    def delete(self, message_id: str, request_id: str | None = None, *, missing_ok: bool = False) -> None:
-        self.send(commands.Delete(message_id, missing_ok), request_id)
-
-    def push(self) -> None:
-        self.send(commands.Push())
-
-    def commit(self, request_id: str | None = None) -> None:
-        self.send(commands.Commit(), request_id)
-
-    def clear(self) -> None:
-        self.send(commands.Clear())
-
-    def truncate(self, reply_id: str, seconds: float, request_id: str | None = None) -> None:
-        self.send(commands.Truncate(reply_id, seconds), request_id)
+        self.send(commands.Cancel())
 
     def ask(self, text: str) -> None:
         """A typed turn: it stops any reply, and is answered."""
@@ -157,10 +123,10 @@ class Call:
         if muted:
             self.send(commands.ClearOnMute())
 
-    def configure(self, settings: Settings | None = None, rules: Rules | None = None) -> None:
+    def configure(self, settings: Settings) -> None:
         """Replace the call's settings."""
-        if isinstance(settings, Settings | None):
-            self.send(commands.Configure(vars(settings) if settings else {}, vars(rules) if rules else {}))
+        if isinstance(settings, Settings):
+            self.send(commands.Configure(vars(settings)))
         else:
             self.send(commands.Refuse(f"settings must be an s2s.Settings, not {type(settings).__name__}."))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Handler, S2SError, Settings, Speech, Text, Transcript, events
+from s2s.call import commands
 from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
 from s2s.call.stages import Stages
@@ -106,7 +107,7 @@ def test_a_held_reply_that_fails_and_is_dropped_leaves_no_trace(caller):
 
 def test_a_written_reply_fails_without_an_apology(caller):
     user = caller(rules=POLITE, llm=Flaky(RecordingLLM(), broken))
-    user.call.respond(settings=Settings(speak=False))
+    user.call.send(commands.Respond(Settings(speak=False)))
     assert (user.wait(events.ReplyEnded).outcome, user.wait(events.ReplyEnded).text) == ("failed", "")
 
 

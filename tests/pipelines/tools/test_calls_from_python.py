@@ -22,6 +22,7 @@ from s2s import (
     Usage,
     events,
 )
+from s2s.call import commands
 from s2s_pipelines.bench.stages import FixedLLM, FixedTTS
 from tests.call.rig import LevelSTT
 from tests.fakes import quiet, tone
@@ -78,7 +79,7 @@ def test_a_bad_argument_gives_a_fault_and_the_call_goes_on_unchanged(make):
         ("configure", (Settings(max_tokens=0),), "max_tokens must be"),
         ("configure", (Settings(tools=(clock,)),), "tools must be"),
         ("configure", (Settings(live_text=True),), "whole clauses"),
-        ("respond", (None, Settings(voice="ann")), "no such voice"),
+        ("send", (commands.Respond(Settings(voice="ann")),), "no such voice"),
     ]
     with make(llm=hello(), tts=OneVoice(delay_ms=0)).call(seen := Listener()) as call:
         settings = call.settings
