@@ -40,6 +40,18 @@ def test_it_hears_speech_and_not_noise_in_calls_at_once(stt, say):
 
 
 @slow
+@pytest.mark.parametrize("model", [TINY, "openai/whisper-base"])
+def test_an_unsure_sentence_is_kept_and_every_noise_is_dropped(model, shared):
+    stt = FasterWhisperSTT(model, "en", threads=1)
+    [path] = (shared / "audio/commands-home").glob("set-a-timer-for-30-seconds.*")
+    command = read_audio(path)
+    assert "seconds" in words(run(stt, Audio(np.pad(command.samples, command.rate // 2), command.rate)))
+    noises = list((shared / "audio/noise").glob("*.wav"))
+    assert len(noises) == 19
+    assert [path.name for path in noises if run(stt, read_audio(path))[0].text] == []
+
+
+@slow
 def test_more_than_a_window_of_speech_loses_nothing(stt, say):
     places = ["London", "Berlin", "Chicago", "Canada", "Japan", "Africa", "Texas", "Brazil", "India"]
     parts = [np.pad(say(f"Then we flew to {place} for a week.").samples, 6000) for place in places]

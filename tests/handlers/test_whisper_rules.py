@@ -83,6 +83,19 @@ def test_a_likely_sound_label_drops_doubtful_words_only(reading, text):
 
 
 @pytest.mark.parametrize(
+    ("reading", "label", "kept"),
+    [
+        (Reading("Set a timer for 30 seconds.", True, -0.66, 0.36), 0.22, True),
+        (Reading("Thank you for watching!", True, -0.92, 0.09), 0.64, False),  # music
+        (Reading("Oh!", True, -1.35, 0.39), 0.19, False),
+        (Reading("Ha ha ha", True, -0.6, 0.2), 0.22, False),
+    ],
+)
+def test_a_sentence_needs_a_likelier_sound_label_to_be_dropped(reading, label, kept):
+    assert run(Scripted(reading, label=label), sound(2))[0].text == (reading.text if kept else "")
+
+
+@pytest.mark.parametrize(
     ("seconds", "readings", "expected"),
     [
         (3, [LOOP, LOOP], Transcript("", unreadable=True)),

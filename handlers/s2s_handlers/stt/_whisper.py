@@ -34,7 +34,8 @@ SHORT_WINDOWS = {384: 15, 512: 10, 768: 10}  # the least that tiny, base and sma
 TRAILING_SILENCE = 2  # seconds of it in the window tell the decoder that the speech is over
 PHRASE = 1.8  # seconds, the silence around it included; less is a word or two
 SURE = 0.85  # of a language; accented English reaches 0.7 as another
-LABELLED = 0.15  # a sound label's chance; speech stays under 0.1, and noise is mostly near 0.5
+LABELLED = 0.15  # a sound label's chance; speech is mostly under 0.1, and noise is mostly near 0.5
+SENTENCE_LABELLED = 0.35  # tiny gives real sentences up to 0.22, and tiny and base invented ones 0.47 or more
 TURBO_LABELLED = 0.01  # turbo gives labels far less, for noise and for speech
 FEW_WORDS = 3  # seconds
 GIBBERISH = -2  # a confidence under which no word can be trusted
@@ -64,6 +65,11 @@ class Reading:
         words, text = re.findall(r"\w+", self.text.lower()), self.text.encode()
         doubled = any(words[-n:] == words[-2 * n : -n] for n in range(1, len(words) // 2 + 1))
         return doubled or len(text) > 2.4 * len(zlib.compress(text))
+
+    @property
+    def is_sentence(self) -> bool:
+        """Three different words or more, with no repetition."""
+        return self.ended and not self.repeats and len(set(re.findall(r"\w+", self.text.lower()))) >= 3
 
     @property
     def brief(self) -> bool:
@@ -207,6 +213,8 @@ class Whisper(Handler[Audio, Transcript]):
             return True
         # Whisper learnt from subtitles, and would write "[coughs]" or "(music)" if it were let.
         label = float(chances(self._run(job, self._opening, encoded, language))[self._labels].sum())
+        if reading.is_sentence and self._scores_no_speech:
+            return label > SENTENCE_LABELLED
         return label > (TURBO_LABELLED if strict else LABELLED)
 
     def _language(self, encoded: Any, seconds: float, last: str | None, job: Job) -> tuple[str, bool]:
