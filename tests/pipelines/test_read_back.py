@@ -148,6 +148,7 @@ def test_a_real_engine_that_makes_noise_gives_way_to_piper(checkpoint, tmp_path,
     with Assistant(config) as assistant:
         assert isinstance(assistant.tts, PiperTTS) and assistant.ready
         app = create_app(Models(config, tts=assistant.tts, tts_only=True))
-        assert TestClient(app).get("/v1/models").json()["data"][0]["id"] == "piper"
+        listing = TestClient(app, base_url="http://localhost").get("/v1/models")
+        assert listing.json()["data"][0]["id"] == "piper"
     [verdict] = tmp_path.glob("s2s/read-back/*.json")
     assert json.loads(verdict.read_text())["understood"] is False
