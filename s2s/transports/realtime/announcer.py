@@ -24,7 +24,7 @@ TRANSCRIPTION_ERRORS = {  # by the reason that a turn was dropped
         "message": "The speech could not be read.",
     },
 }
-_dice = random.Random()
+_rng = random.Random()
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -33,7 +33,7 @@ def new_id(kind: str) -> str:
 
 
 def encode(kind: str, **fields: Any) -> str:
-    event_id = f"event_{_dice.getrandbits(96):024x}"  # no secret, so it needs no system call
+    event_id = f"event_{_rng.getrandbits(96):024x}"  # not a secret, so a quick generator will do
     return _to_json({"type": kind, "event_id": event_id, **fields})
 
 
@@ -47,7 +47,7 @@ def encode_error(
 @dataclass
 class Response:
     id: str
-    item: Item  # its message, under the call's name for the reply
+    item: Item  # its message, whose id is the reply's
     options: ReplyOptions
     opened: bool = False  # the message is announced only once there is one, as a tool call may come alone
     sounding: bool = False
@@ -67,8 +67,8 @@ class Response:
 
 class Announcer:
     def __init__(self, send: Callable[[str], object], *, has_audio_track: bool, own_events: bool) -> None:
-        self.response: Response | None = None  # the active one, which may sound
-        self.responses: dict[str, Response] = {}  # that and the written out-of-band ones, by reply id
+        self.response: Response | None = None  # the active one, the only one that can have audio
+        self.responses: dict[str, Response] = {}  # by reply id: that, and out-of-band text responses
         self.out_of_band_items: deque[str] = deque(maxlen=MAX_ITEMS)
         self.has_spoken = False
         self._send = send
@@ -77,7 +77,7 @@ class Announcer:
         self._items = Items()
         self._conversation_id = new_id("conv")
         self._last_response_id = ""
-        self._speech: str | None = None  # the turn whose start was announced
+        self._speaking_turn_id: str | None = None  # the turn whose start was announced
 
     def emit(self, kind: str, **fields: Any) -> None:
         if self.own_events or not kind.startswith("s2s."):
@@ -86,11 +86,11 @@ class Announcer:
     # The user's turn
 
     def speech_started(self, event: events.SpeechStarted) -> None:
-        self._speech = event.turn_id
+        self._speaking_turn_id = event.turn_id
         self.emit("input_audio_buffer.speech_started", item_id=event.turn_id, audio_start_ms=_ms(event.start))
 
     def speech_stopped(self, event: events.TurnCommitted | events.TurnDropped) -> None:
-        if self._speech == event.turn_id:
+        if self._speaking_turn_id == event.turn_id:
             self.emit("input_audio_buffer.speech_stopped", item_id=event.turn_id, audio_end_ms=_ms(event.end))
 
     def timed_out(self, turn_id: str, start: float, end: float) -> None:
@@ -104,7 +104,7 @@ class Announcer:
             "input_audio_buffer.committed", item_id=turn_id, previous_item_id=self._items.before(turn_id)
         )
         content = [{"type": "input_audio", "transcript": None}]  # the transcript has events of its own
-        self._tell({**item.describe(Message("user", "")), "content": content}, "added", "done")
+        self._emit_item({**item.describe(Message("user", "")), "content": content}, "added", "done")
 
     def transcript(self, event: events.TurnCommitted | events.TurnDropped) -> None:
         kind = "conversation.item.input_audio_transcription"
@@ -121,7 +121,7 @@ class Announcer:
     def added(self, event: events.MessageAdded, spoken: bool) -> None:
         self._items.add(item := Item(event.message_id, spoken), event.previous_id or "root")
         message = Message(event.role, event.text, event.tool_calls, event.call_id)
-        self._tell(item.describe(message), "added", "done")
+        self._emit_item(item.describe(message), "added", "done")
 
     def has_item(self, item_id: str) -> bool:
         return item_id in self._items
@@ -227,18 +227,18 @@ class Announcer:
         self.emit("response.output_item.added", response_id=response.id, output_index=index, item=described)
         if not response.options.out_of_band:
             self._items.add(item)
-            self._tell(described, "added")
+            self._emit_item(described, "added")
 
     def _close_output(self, response: Response, index: int, item: Json) -> Json:
         if not response.options.out_of_band:
-            self._tell(item, "done")
+            self._emit_item(item, "done")
         self.emit("response.output_item.done", response_id=response.id, output_index=index, item=item)
         return item
 
-    def _tell(self, item: Json, *moments: str) -> None:
-        for moment in moments:
+    def _emit_item(self, item: Json, *phases: str) -> None:
+        for phase in phases:
             self.emit(
-                f"conversation.item.{moment}", previous_item_id=self._items.before(item["id"]), item=item
+                f"conversation.item.{phase}", previous_item_id=self._items.before(item["id"]), item=item
             )
 
     def _describe(self, response: Response, **fields: Any) -> Json:

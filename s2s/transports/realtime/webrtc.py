@@ -36,7 +36,7 @@ FRAME = RATE // 50  # 20 ms
 _DECODED = AudioFormat("pcm16", 48_000)  # what the Opus decoder gives
 _JITTER_BUFFER = 0.06  # seconds; a browser is taken to hide a packet that is less late than this
 # Seconds without a packet. A browser that sends no audio still sends a report every 5 or so.
-PATIENCE = 15.0
+PEER_TIMEOUT = 15.0
 
 _interface_addresses = aioice.ice.get_host_addresses
 
@@ -244,8 +244,8 @@ class WebRTCCall:
     async def _hang_up_if_silent(self) -> None:
         """End a call whose peer never came or has vanished, which ICE notices late or never."""
         count, last_heard = 0, time.monotonic()
-        while time.monotonic() - last_heard < PATIENCE:
-            await asyncio.sleep(PATIENCE / 15)
+        while time.monotonic() - last_heard < PEER_TIMEOUT:
+            await asyncio.sleep(PEER_TIMEOUT / 15)
             report = await self._audio.receiver.getStats()
             received = sum(stats.packetsReceived for stats in report.values() if stats.type == "transport")
             if received != count:

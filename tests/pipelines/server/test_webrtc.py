@@ -133,7 +133,7 @@ def test_it_greets_once_connected_and_frees_the_place_when_the_caller_leaves(ser
             assert not server.has_room()
 
     asyncio.run(talk())
-    wait_until(server.has_room, webrtc.PATIENCE / 2)
+    wait_until(server.has_room, webrtc.PEER_TIMEOUT / 2)
 
 
 def test_a_caller_who_speaks_from_the_first_packet_is_heard(brief):
@@ -199,7 +199,7 @@ def test_stun_is_asked_only_when_configured(serve, monkeypatch):
 
 
 def test_a_caller_who_never_connects_loses_the_place(serve, monkeypatch):
-    monkeypatch.setattr(webrtc, "PATIENCE", 0.2)
+    monkeypatch.setattr(webrtc, "PEER_TIMEOUT", 0.2)
     server = serve("server.max_calls=1")
     offer = re.sub(r"a=candidate.*\n", "", unanswered_offer())
     assert server.request("POST", CALLS, content=offer).status_code == 201
@@ -208,7 +208,7 @@ def test_a_caller_who_never_connects_loses_the_place(serve, monkeypatch):
 
 @pytest.mark.slow
 def test_a_caller_who_vanishes_loses_the_place(serve, monkeypatch):
-    monkeypatch.setattr(webrtc, "PATIENCE", 2)
+    monkeypatch.setattr(webrtc, "PEER_TIMEOUT", 2)
     server = serve("server.max_calls=1")
 
     async def nothing(*_):
@@ -217,7 +217,7 @@ def test_a_caller_who_vanishes_loses_the_place(serve, monkeypatch):
     async def vanish():
         async with calling() as caller:
             await caller.accept(server.request("POST", CALLS, content=await caller.offer()))
-            await asyncio.sleep(2 * webrtc.PATIENCE)
+            await asyncio.sleep(2 * webrtc.PEER_TIMEOUT)
             assert not server.has_room()
             caller.peer.sctp.transport.transport._send = nothing
             await asyncio.to_thread(wait_until, server.has_room)
