@@ -16,10 +16,10 @@ from s2s import (
     Usage,
     events,
 )
-from s2s.call.call import Call
 from s2s.call.rules import Rules
 from s2s.call.stages import Stages
 from s2s_handlers.turn.text import TextTurn
+from s2s_pipelines import Call
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.fakes import LevelVAD, quiet, tone
 from tests.waiting import wait_until

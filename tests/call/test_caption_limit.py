@@ -1,8 +1,8 @@
 from s2s import Settings, events
-from s2s.call.call import Call
 from s2s.call.rules import Rules
 from s2s.call.stages import Stages
 from s2s_handlers.turn.text import TextTurn
+from s2s_pipelines import Call
 from s2s_pipelines.bench.stages import FixedTTS
 from tests.call.rig import LevelSTT, RecordingLLM
 from tests.clock import ManualClock

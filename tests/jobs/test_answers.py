@@ -4,11 +4,10 @@ import itertools
 
 import pytest
 
-from s2s import Handler, S2SError, Settings, Text, ToolCall, Usage, events
+from s2s import Handler, S2SError, Settings, Text, Tool, ToolCall, Usage, events
 from s2s.call.apology import APOLOGY
 from s2s.call.rules import Rules
 from s2s.call.tools import ServerTool
-from s2s.messages import Tool
 from tests.call.rig import ANSWER, RecordingLLM
 
 LIGHT = {"light": ServerTool(Tool("light", "Switches it.", {}), lambda _: "On.")}

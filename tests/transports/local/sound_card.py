@@ -58,7 +58,7 @@ class SoundCard:
 def main(overrides):
     """Like `s2s talk`, but it prints every event, and a line for each second of sound that it plays."""
     from s2s.transports.local.sound_card import LocalAudio
-    from s2s_pipelines.assistant import Assistant
+    from s2s_pipelines import Assistant
     from s2s_pipelines.config import load_config
 
     def report(kind, **fields):

@@ -3,7 +3,7 @@ import pytest
 
 from s2s import events
 from s2s.transports.local.files import run_file_call
-from s2s_pipelines.assistant import Assistant
+from s2s_pipelines import Assistant
 from tests.fakes import fake_config, tone
 
 QUICK = ["stt.delay_ms=0", "llm.delay_ms=0", "llm.token_ms=0", "tts.delay_ms=0", "llm.text=Here it is."]
