@@ -14,7 +14,8 @@ from s2s.messages import Samples, Speech
 _VAD_LEVEL, _VAD_MAX_GAIN = 0.03, 10.0  # -30 dBFS, 20 dB
 _STT_LEVEL, _STT_MAX_GAIN = 0.1, 100.0  # -20 dBFS, 40 dB
 _RELEASE_DB_PER_SECOND = 10.0
-_NEIGHBOURHOOD = 0.5  # seconds either side whose loudest speech sets the gain, so that words keep their shape
+# The loudest speech this far to either side sets the gain, so that words keep their shape.
+_WINDOW_SECONDS = 0.5
 
 
 class Leveller:
@@ -32,7 +33,7 @@ class Leveller:
 
 def levelled(frames: Sequence[Speech], threshold: float) -> Samples:
     """The frames joined, for an STT. Only speech sets the gain, so the noise in a pause does not swell."""
-    # No numpy call is made for each frame: each would let go of the GIL, which in a crowd is slow to return.
+    # No numpy call is made for each frame: each would release the GIL, which is slow to regain under load.
     frames = [frame for frame in frames if len(frame.audio.samples)]
     parts = (np.asarray(frame.audio.samples, np.float32).tobytes() for frame in frames)
     samples = np.frombuffer(bytearray().join(parts), np.float32)
@@ -42,7 +43,7 @@ def levelled(frames: Sequence[Speech], threshold: float) -> Samples:
     sizes = np.array([len(frame.audio.samples) for frame in frames])
     mean, power = (np.add.reduceat(it, sizes.cumsum() - sizes) / sizes for it in (samples, samples**2))
     ends, levels = sizes.cumsum()[voiced], np.nan_to_num(np.sqrt(abs(power - mean**2)))[voiced].tolist()
-    reach = _NEIGHBOURHOOD * LISTENING_RATE
+    reach = _WINDOW_SECONDS * LISTENING_RATE
     spans = zip(ends.searchsorted(ends - reach), ends.searchsorted(ends + reach), strict=True)
     loudest = np.array([max(levels[first:last]) for first, last in spans])
     gains = _STT_LEVEL / loudest.clip(_STT_LEVEL / _STT_MAX_GAIN, _STT_LEVEL)

@@ -3,7 +3,7 @@
 from s2s.call.reply import Reply
 from s2s.events import DropReason
 from s2s.messages import Transcript
-from s2s.text.asides import asks, is_assent, is_backchannel, is_echo, is_order
+from s2s.text.asides import asks, asks_to_stop, is_assent, is_backchannel, is_echo
 
 _ECHO_CANCELLER_ADAPTS_SECONDS = 3.0  # of our own speech; until then an echo may get through
 _END_OF_QUESTION_SECONDS = 0.7  # a "yes" over this much of a question's end is its answer
@@ -18,7 +18,7 @@ def why_ignore(
     if is_backchannel(text):
         ending = playout.remaining < _END_OF_QUESTION_SECONDS
         return None if ending and script.text.rstrip().endswith(("?", "？")) else "backchannel"
-    if transcript.doubtful and not is_order(text):
+    if transcript.doubtful and not asks_to_stop(text):
         return "no_words"
     adapting = seconds_spoken + playout.position < _ECHO_CANCELLER_ADAPTS_SECONDS
     said = script.begun(playout.position)

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "***"
 
-_SHORTEST = 4  # a shorter one would match all over, and protects nothing
+_MIN_SECRET_LENGTH = 4  # a shorter one would match all over, and protects nothing
 _NAMES = r"key|token|secret|passw(?:or)?d|passphrase|pwd|credentials?|authorization|cookie|signature"
 _SECRET_NAME = re.compile(rf"(?:{_NAMES}|(?<![a-z])(?:auth|pass|pin|sig|dsn))s?$", re.IGNORECASE)
 _IN_URL = re.compile(r"""(?<=://)(?:(?P<login>[^/\s]{1,2000})@)?[^\s?"']{0,2000}(?:\?(?P<query>[^\s"']+))?""")
@@ -24,7 +24,7 @@ def is_secret_name(name: str) -> bool:
 def remember(secret: str) -> None:
     """From now on `redact` hides this, also as a URL, JSON or `repr` would write it."""
     global _known
-    if len(secret := secret.strip()) >= _SHORTEST:
+    if len(secret := secret.strip()) >= _MIN_SECRET_LENGTH:
         forms = {quote(secret, safe=""), unquote(secret), json.dumps(secret)[1:-1], repr(secret)[1:-1]}
         _known |= {secret, *forms}
 

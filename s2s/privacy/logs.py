@@ -18,10 +18,10 @@ from s2s.privacy.credentials import redact
 log = logging.getLogger(__name__)
 
 _PACKAGES = ("s2s", "s2s_handlers", "s2s_pipelines")
-_CLEANED = {*_PACKAGES, "httpx", "httpx2", "mcp"}  # the clients log the URLs that we give them
-_VERBATIM = ("piper", "mcp", "httpcore", "httpcore2")  # their debug logs quote texts and headers
+_REDACTED_LOGGERS = {*_PACKAGES, "httpx", "httpx2", "mcp"}  # the clients log the URLs that we give them
+_QUIETED_LOGGERS = ("piper", "mcp", "httpcore", "httpcore2")  # their debug logs quote texts and headers
 _WITHHELD = "(its message is logged only with server.log_transcripts)"
-_LONGEST_MESSAGE = 1000
+_MAX_MESSAGE_LENGTH = 1000
 
 _words_allowed: list[bool] = []  # by each command and assistant that is running
 
@@ -68,12 +68,12 @@ def protect() -> None:
 
     def make_clean_record(*args: Any, **options: Any) -> logging.LogRecord:
         record = make_record(*args, **options)
-        if (record.name or "").partition(".")[0] in _CLEANED:
+        if (record.name or "").partition(".")[0] in _REDACTED_LOGGERS:
             _clean(record)
         return record
 
     logging.setLogRecordFactory(make_clean_record)
-    for logger in map(logging.getLogger, _VERBATIM):
+    for logger in map(logging.getLogger, _QUIETED_LOGGERS):
         logger.setLevel(logger.level or logging.WARNING)
 
 
@@ -130,5 +130,5 @@ def _message(error: BaseException) -> str:
 
 def _one_line(text: str) -> str:
     """Text from elsewhere must not forge a line, or steer a terminal. It is cut only once it is redacted."""
-    text = " ".join(redact(text).split())[:_LONGEST_MESSAGE]
+    text = " ".join(redact(text).split())[:_MAX_MESSAGE_LENGTH]
     return "".join(character if character.isprintable() else " " for character in text)

@@ -2,15 +2,15 @@
 
 import re
 
-_LABEL = re.compile(r"\[[^]]*]|\([^)]*\)|\*[^*]*\*")  # as in "[laughs]"
+_SOUND_LABEL = re.compile(r"\[[^]]*]|\([^)]*\)|\*[^*]*\*")  # as in "[laughs]"
 _OUTBURST = re.compile(r"a?(?:ha+)+h*|(?:he){2,}|heh|a+h+|a{3,}|a+r+g+h+|ugh+|ahem|achoo|哈+")
 _HUM = r"h*m[mh]*|u+[hm]+|uhhuh|hum+|o+h*|e+r+m*"
 _ASSENT = (
     "yeah|yes|yep|yup|ya|ok|okay|right|alright|sure|wow|cool|nice|great|good|true|exactly|indeed|"
     "ja|genau|oui|ouais|d'accord|sí|sì|vale|claro|sim|да|ага|угу|嗯+|哦+|对+|好的?|うん|はい|ええ|네|응"
 )
-_LISTENING = re.compile(rf"{_HUM}|{_ASSENT}|{_OUTBURST.pattern}")
-_LISTENING_PHRASE = re.compile(r"\b(?:uh huh|i see|got it|all right)\b")
+_BACKCHANNEL = re.compile(rf"{_HUM}|{_ASSENT}|{_OUTBURST.pattern}")
+_BACKCHANNEL_PHRASE = re.compile(r"\b(?:uh huh|i see|got it|all right)\b")
 # Alone, these are also what an STT makes of a grunt or a sneeze.
 _FALSE_STARTS = {"i", "a", "the", "you", "and", "but", "so"}
 _YES = re.compile(
@@ -18,12 +18,12 @@ _YES = re.compile(
     r"|да|对+|好的?|はい|ええ|네)\b"
 )
 _SENTENCE_END = re.compile(r"[?？؟。！]|[.!](?=\s|$)")
-_LONG_RUN = 3  # words; fewer may be the user's choice among what was offered
-_ORDERS = {"stop", "wait", "no"}
+_MIN_ECHO_WORDS = 3  # fewer may be the user's choice among what was offered
+_STOP_WORDS = {"stop", "wait", "no"}
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[\w']+", _LABEL.sub(" ", text).casefold().replace("’", "'"))
+    return re.findall(r"[\w']+", _SOUND_LABEL.sub(" ", text).casefold().replace("’", "'"))
 
 
 def is_wordless(text: str) -> bool:
@@ -35,7 +35,7 @@ def is_backchannel(text: str) -> bool:
     """Only a listener's "mm-hm" or "okay"."""
     phrase = " ".join(_words(text))
     return phrase in _FALSE_STARTS or all(
-        map(_LISTENING.fullmatch, _LISTENING_PHRASE.sub("", phrase).split())
+        map(_BACKCHANNEL.fullmatch, _BACKCHANNEL_PHRASE.sub("", phrase).split())
     )
 
 
@@ -44,14 +44,14 @@ def is_assent(text: str) -> bool:
     return is_backchannel(text) and bool(_YES.search(" ".join(_words(text))))
 
 
-def is_order(text: str) -> bool:
-    return bool(_ORDERS & set(_words(text)))
+def asks_to_stop(text: str) -> bool:
+    return bool(_STOP_WORDS & set(_words(text)))
 
 
 def is_echo(text: str, said: str, *, short_too: bool = False) -> bool:
     """The words are a run of what we have just said ourselves."""
     words = _words(text)
-    if is_order(text) or (len(words) < _LONG_RUN and not short_too):
+    if asks_to_stop(text) or (len(words) < _MIN_ECHO_WORDS and not short_too):
         return False
     return f" {' '.join(words)} " in f" {' '.join(_words(said))} "
 

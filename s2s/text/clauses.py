@@ -26,7 +26,7 @@ _BEFORE_NUMBER = re.compile(
     rf"(?:\b(?:{_LABELS}|(?:jan|feb|mar|apr|jun|jul|aug|sept?|o[ck]t|nov|de[cz]|aprox|env)\.)|str\.)\Z", re.I
 )
 _SMALL_NUMBER = re.compile(r"(?<![\d.,:])\d\d?\.(?:\d\d?\.)?\Z")  # in German, an ordinal
-_JOINER = re.compile(r"\s(?:and|but|or|so|because|which|while|although|when|where|if)\s\Z")
+_CONJUNCTION = re.compile(r"\s(?:and|but|or|so|because|which|while|although|when|where|if)\s\Z")
 _OPEN_MARKUP = re.compile(
     r"\[[^][]{0,80}\Z|]\([^()]*\Z|(?<![\w*])\*[^\W\d][^*]{0,30}\Z|<[^\s<>]*\Z|<\w+ [\w-]+=[^<>]*\Z"
 )
@@ -43,12 +43,12 @@ class _Sizes:
 
     sentence: int
     clause: int
-    joiner: int  # before "and", "because" and the like
+    conjunction: int  # before "and", "because" and the like
     word: int
 
 
-_GROWING = (_Sizes(1, 4, 24, 90), _Sizes(12, 24, 60, 160), _Sizes(40, 100, 180, 240))
-_WORDS = (_Sizes(1, 1, 1, 1),)
+_CLAUSE_SIZES = (_Sizes(1, 4, 24, 90), _Sizes(12, 24, 60, 160), _Sizes(40, 100, 180, 240))
+_WORD_SIZES = (_Sizes(1, 1, 1, 1),)
 
 
 class _Cutter:
@@ -102,9 +102,9 @@ class _Cutter:
     def _find_break(self) -> int:
         text, char, length, sizes = self._text, self._text[-1], self._length - 1, self._sizes
         if char.isspace():
-            joiner = length >= sizes.joiner and _JOINER.search(text[-12:])
-            if joiner and length - len(joiner[0]) >= sizes.joiner:
-                return len(text) - len(joiner[0])
+            conjunction = length >= sizes.conjunction and _CONJUNCTION.search(text[-12:])
+            if conjunction and length - len(conjunction[0]) >= sizes.conjunction:
+                return len(text) - len(conjunction[0])
             if char != "\n":
                 return 0
         elif len(text) < 2 or (not text[-2].isspace() and text[-4:].isascii()):  # the usual case: in a word
@@ -123,7 +123,9 @@ class _Cutter:
             least = sizes.clause
         elif gap or (char >= "\u3000" and before[-1] >= "\u3000"):
             # "$3 million" and "Dr. Lee" can be said only as a whole, so they may run over.
-            least = sizes.word + (0 if length >= sizes.word and _parts_words(before, stem, char) else 60)
+            least = sizes.word + (
+                0 if length >= sizes.word and _between_plain_words(before, stem, char) else 60
+            )
         else:
             return 0
         return len(before) if length - len(gap) >= least else 0
@@ -146,7 +148,7 @@ def _joins_numbers(text: str, following: str) -> bool:
     return following.isdigit() and (text[-2:-1].isdigit() or text[-1] == "–")
 
 
-def _parts_words(before: str, stem: str, following: str) -> bool:
+def _between_plain_words(before: str, stem: str, following: str) -> bool:
     """Both sides of the gap are plain words."""
     if _UNFINISHED.search(before[-_TAIL:]):
         return False
@@ -183,7 +185,7 @@ class AnswerClauses(Handler[Text, Text | Retraction]):
 
 
 def _reply_cutter(job: Job) -> _Cutter:
-    return _Cutter(_WORDS if job.settings.live_text else _GROWING, job.settings.language)
+    return _Cutter(_WORD_SIZES if job.settings.live_text else _CLAUSE_SIZES, job.settings.language)
 
 
 def _fragments(items: Iterable[Text]) -> Iterator[str]:

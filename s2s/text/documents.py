@@ -16,7 +16,7 @@ _HEADING = re.compile(rf"#{{1,6}} |(?i:chapter|part|book|kapitel|capítulo|chapi
 _ITEM = re.compile(r"[-*+•] |\d\d?[.)] |\||\[\^\w+]:")
 _DIVIDER = re.compile(r"[-*_= ]{3,}|```[\w+#-]*|")  # a rule, an underline, a code fence or a blank line
 _NUMBERED_HEADING = re.compile(rf"(?:#+ )?({ROMAN})\.?")
-_SAMPLE = 1000  # characters that show a paragraph's language
+_LANGUAGE_SAMPLE_CHARS = 1000  # characters that show a paragraph's language
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def read_document(
     """The sentences, as they are needed. One past about `max_chars` is split at a clause."""
     held, before = None, ""  # a sentence's pause is known once another follows it
     for block, pause in _blocks(text):
-        spoken_in = language_of(before + block[:_SAMPLE], language)
+        spoken_in = language_of(before + block[:_LANGUAGE_SAMPLE_CHARS], language)
         numeral = _NUMBERED_HEADING.fullmatch(block) if pause else None
         before = ""
         for written in split_sentences(block, max_chars, spoken_in):

@@ -15,7 +15,7 @@ _START = re.compile(
     rf"|[{FRACTION_SIGNS}]|(?<=\dT)\d"
 )
 _PLAIN = re.compile(r"\d+(?:[.,]\d+)*|.")
-_JOINT = re.compile(rf" ?([-–—‑−+*×x·/÷:]) ?(?=\(?(?:{CURRENCY})?[\d{FRACTION_SIGNS}])")
+_CONNECTOR = re.compile(rf" ?([-–—‑−+*×x·/÷:]) ?(?=\(?(?:{CURRENCY})?[\d{FRACTION_SIGNS}])")
 _PER = re.compile(rf"/(?:{UNIT}|(?={LETTER}))")
 _OPERATORS = {"+": "+", "−": "-", "*": "×", "×": "×", "·": "×", "÷": "÷"}
 _IN_EQUATIONS = {"-": "-", "–": "-", "x": "×", "/": "÷", ":": "÷"}
@@ -36,7 +36,7 @@ def write_out_numbers(text: str, language: str, before: str = "") -> str:
         said, position = _say_number(text, start.start(), words, rules)
         parts.append(said)
         if words.book.signs and any(map(str.isalnum, said)):
-            said, position = _say_joint(text, position, words)
+            said, position = _say_connector(text, position, words)
             parts.append(said)
     return "".join([*parts, text[position:]])
 
@@ -61,10 +61,10 @@ def _say_number(text: str, start: int, words: NumberWords, rules: _Compiled) -> 
     return plain[0], plain.end()
 
 
-def _say_joint(text: str, start: int, words: NumberWords) -> tuple[str, int]:
+def _say_connector(text: str, start: int, words: NumberWords) -> tuple[str, int]:
     """The sign that joins a number to the next, or to a unit."""
     signs = words.book.signs
-    if (match := _JOINT.match(text, start)) and (sign := _meaning(Found(match, words))):
+    if (match := _CONNECTOR.match(text, start)) and (sign := _meaning(Found(match, words))):
         return f" {signs[sign]} ", match.end()
     if match := _PER.match(text, start):
         unit = words.unit_name(UNITS[match["unit"]], 1) if match["unit"] else ""
@@ -72,18 +72,22 @@ def _say_joint(text: str, start: int, words: NumberWords) -> tuple[str, int]:
     return "", start
 
 
-def _meaning(joint: Found) -> str | None:
-    sign, spaced = joint[1], len(joint[0]) > 1
-    if sign in _IN_EQUATIONS and _EQUATION.match(joint.after) and joint[0] != ": ":
+def _meaning(connector: Found) -> str | None:
+    sign, spaced = connector[1], len(connector[0]) > 1
+    if sign in _IN_EQUATIONS and _EQUATION.match(connector.after) and connector[0] != ": ":
         return _IN_EQUATIONS[sign]
     if sign in _OPERATORS:
         return _OPERATORS[sign]
     if sign == "x":
-        return None if joint.previous_word == "0" else "by"  # but "0x10" is hexadecimal
+        return None if connector.previous_word == "0" else "by"  # but "0x10" is hexadecimal
     if sign == ":":
-        return None if spaced or joint.previous_word.count(".") > 1 else ":"  # but an address has a port
+        return None if spaced or connector.previous_word.count(".") > 1 else ":"  # but an address has a port
     if sign == "/":
         return "÷" if spaced else None
-    if sign == "—" or joint[0] == " -" or (spaced and re.search(f"{_LIST_LABEL}$", joint.before, re.I)):
+    if (
+        sign == "—"
+        or connector[0] == " -"
+        or (spaced and re.search(f"{_LIST_LABEL}$", connector.before, re.I))
+    ):
         return None
     return "to"

@@ -15,7 +15,7 @@ from s2s.text.phrasebooks import phrasebook
 from s2s.text.pronunciations import pronunciations
 from s2s.text.signs import without_latex, write_out_addresses, write_out_signs
 
-_REMEMBERED = 300  # characters of earlier text, enough to tell its language
+_CONTEXT_CHARS = 300  # characters of earlier text, enough to tell its language
 
 
 def speakable(
@@ -77,7 +77,7 @@ class Speakable(Handler[Text, Text]):
                 text = " ".join(parts[in_code::2])
                 in_code ^= len(parts) % 2 == 0
             spoken = speakable(text, language, self._pronounce, before=before, from_llm=self._from_llm)
-            before = (before + written)[-_REMEMBERED:]
+            before = (before + written)[-_CONTEXT_CHARS:]
             space = " " if spoken and job.settings.live_text and written[0].isspace() else ""
             yield Text(space + spoken, written)
 
@@ -91,7 +91,7 @@ class Speakable(Handler[Text, Text]):
                 written = f" {written}"
             previous = written[-1:] or previous
             held += written
-            if len(held) > _REMEMBERED or not names.may_continue(held):
+            if len(held) > _CONTEXT_CHARS or not names.may_continue(held):
                 yield held
                 held = ""
         if held:

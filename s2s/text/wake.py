@@ -12,7 +12,7 @@ _OPENERS = {"hey", "hi", "hello", "ok", "okay", "so", "um", "uh", "oh", "and"}
 _COURTESIES = {"please", "thanks", "thankyou"}
 _SENTENCE_END = re.compile(r"[。！？]\s*|(?<!\b[DM]r)(?<!\bMrs)(?<![ap]\.m)[.!?…]\s+")
 _HEY = re.compile(r"\w{0,2}[ae]y|a|eh|hi|he")  # what an STT makes of a quick one
-_ALIKE = 0.8  # "hey Jervis" is more like "hey Jarvis" than this, and "hey Travis" is less
+_MIN_SIMILARITY = 0.8  # "hey Jervis" is more like "hey Jarvis" than this, and "hey Travis" is less
 
 
 def letters(text: str) -> str:
@@ -53,5 +53,5 @@ def _matches(text: str, phrase: str) -> Iterator[tuple[float, int, int]]:
         for count in range(1, len(heard) + 1):
             likeness = SequenceMatcher(None, "".join(heard[:count]), "".join(wanted)).ratio()
             # A lone word such as "computer" is also said in passing, and is too near to "commuter".
-            if likeness > _ALIKE if len(wanted) > 1 else opens and likeness == 1:
+            if likeness > _MIN_SIMILARITY if len(wanted) > 1 else opens and likeness == 1:
                 yield likeness, word.start(), words[first + count - 1].end()

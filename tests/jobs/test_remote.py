@@ -72,7 +72,7 @@ def test_the_default_timeouts_leave_time_to_apologise_within_five_seconds():
 
 @pytest.mark.parametrize(("on_gpu", "timeout"), [(0, 30), (7, 30), (10, 3.5)])
 def test_ollama_gets_a_local_models_timeout_unless_its_model_is_on_a_gpu(on_gpu, timeout, monkeypatch):
-    monkeypatch.setattr("s2s_handlers.llm._ollama._TRUSTED", 0)
+    monkeypatch.setattr("s2s_handlers.llm._ollama._RECHECK_SECONDS", 0)
     with served("ollama", on_gpu) as (assistant, loaded):
         assert assistant._stages.thinking()[0].step.seconds == 30  # it is not known yet
         loaded.set()
@@ -82,7 +82,7 @@ def test_ollama_gets_a_local_models_timeout_unless_its_model_is_on_a_gpu(on_gpu,
 
 
 def test_ollamas_context_sizes_the_history_and_a_question_that_it_would_cut_is_refused(monkeypatch):
-    monkeypatch.setattr("s2s_handlers.llm._ollama._TRUSTED", 0)
+    monkeypatch.setattr("s2s_handlers.llm._ollama._RECHECK_SECONDS", 0)
     with served("ollama") as (assistant, loaded):
         loaded.set()
         wait_until(lambda: assistant.ready)

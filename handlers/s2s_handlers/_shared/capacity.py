@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-_TRIES = 3
-_PATIENCE = 1.0  # seconds, after which no further try begins
+_MAX_TRIES = 3
+_MAX_SECONDS = 1.0  # seconds, after which no further try begins
 
 
 def calls_by_speed(
@@ -15,7 +15,7 @@ def calls_by_speed(
     The quickest try counts, so that a cold start or a busy moment does not lower the limit for good.
     """
     times: list[float] = []
-    while len(times) < _TRIES and (len(times) < 2 or sum(times) < _PATIENCE):
+    while len(times) < _MAX_TRIES and (len(times) < 2 or sum(times) < _MAX_SECONDS):
         started = clock()
         work()
         times.append(clock() - started)

@@ -30,14 +30,14 @@ BaseUrl = Annotated[str, Field(pattern=r"^https?://[^/\s]+\S*$")]
 Seconds = Annotated[float, Field(gt=0)]
 
 OPENAI = "https://api.openai.com/v1"
-MOST_BYTES = 64 << 20  # in one answer: 23 minutes of speech
-LONGEST_LOAD = 120.0  # seconds
+MAX_ANSWER_BYTES = 64 << 20  # in one answer: 23 minutes of speech
+MAX_LOAD_SECONDS = 120.0  # seconds
 PROBE_SECONDS = 3.0  # between checks that an idle server is up, and for it to answer one
-_RETRY = 0.5  # seconds between requests to a server that is loading
-_BACK_OFF = 0.2  # seconds before the second try, unless the server names a time
-_TO_ANSWER = 1.0  # seconds that a second try must have left
-_MOST_EVENT_BYTES = 1 << 20
-_DOWN = (500, 502, 503, 504)
+_LOADING_POLL_SECONDS = 0.5  # seconds between requests to a server that is loading
+_DEFAULT_RETRY_SECONDS = 0.2  # seconds before the second try, unless the server names a time
+_MIN_SECONDS_FOR_RETRY = 1.0  # seconds that a second try must have left
+_MAX_EVENT_BYTES = 1 << 20
+_DOWN_STATUSES = (500, 502, 503, 504)
 _ADVICE = {
     401: "Check the api_key.",
     403: "Check what the api_key may do.",
@@ -64,7 +64,7 @@ def _seconds_to_wait(retry_after: str) -> float:
         return max(0.0, float(retry_after))
     with suppress(ValueError, OverflowError):
         return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return _BACK_OFF
+    return _DEFAULT_RETRY_SECONDS
 
 
 class _Unanswered(Failure):
@@ -130,7 +130,7 @@ class ApiClient:
         except (httpx2.InvalidURL, ValueError):  # whose message may quote a password
             raise S2SError("The base_url is not valid. In a password, write / ? # as %2F %3F %23.") from None
         self._timeout = timeout
-        self._kept_waiting = 0  # requests that the server has told to wait for its model
+        self._waiting_for_model = 0  # requests that the server has told to wait for its model
         self._up, self._answered_at = True, -math.inf
         self._probing: Future[None] | None = None
         self._loop = _event_loop()
@@ -145,7 +145,7 @@ class ApiClient:
 
     @property
     def loading(self) -> bool:
-        return self._kept_waiting > 0
+        return self._waiting_for_model > 0
 
     @property
     def reachable(self) -> bool:
@@ -171,7 +171,7 @@ class ApiClient:
         With `events`, each chunk of the answer is the data of one server-sent event.
         """
         body = Body(events)
-        sending = self._persist(method, path, options, body, job)
+        sending = self._send_with_retries(method, path, options, body, job)
         body.task = self._loop.submit(sending)
         body.task.add_done_callback(lambda _: body.chunks.put(None))
         job.on_cancel(body.task.cancel)
@@ -203,17 +203,19 @@ class ApiClient:
                     async with self._client.stream(
                         "GET", self._url("models"), timeout=PROBE_SECONDS
                     ) as answer:
-                        self._up = answer.status_code not in _DOWN
+                        self._up = answer.status_code not in _DOWN_STATUSES
                 except httpx2.HTTPError:
                     self._up = False
             await asyncio.sleep(PROBE_SECONDS)
 
-    async def _persist(self, method: str, path: str, options: dict[str, Any], body: "Body", job: Job) -> None:
+    async def _send_with_retries(
+        self, method: str, path: str, options: dict[str, Any], body: "Body", job: Job
+    ) -> None:
         """Ask again while the server says that it is loading, as llama.cpp and s2s itself do.
 
         A server that is busy or fails gets one more try, if the job has the time.
         """
-        give_up, waiting, retried = time.monotonic() + LONGEST_LOAD, False, False
+        deadline, waiting, retried = time.monotonic() + MAX_LOAD_SECONDS, False, False
         try:
             while True:
                 try:
@@ -223,20 +225,22 @@ class ApiClient:
                         raise
                     retried, pause = True, 0.0
                 except Refused as error:
-                    if method == "GET" or time.monotonic() > give_up:
+                    if method == "GET" or time.monotonic() > deadline:
                         raise
                     if error.status == 503 and "loading" in error.quote.lower():
-                        self._kept_waiting += not waiting
-                        waiting, pause = True, _RETRY
+                        self._waiting_for_model += not waiting
+                        waiting, pause = True, _LOADING_POLL_SECONDS
                     else:
-                        passing = error.status == 429 or error.status >= 500
-                        in_time = error.retry_after + _TO_ANSWER <= min(job.time_left(), self._timeout)
-                        if retried or not (passing and in_time):
+                        transient = error.status == 429 or error.status >= 500
+                        in_time = error.retry_after + _MIN_SECONDS_FOR_RETRY <= min(
+                            job.time_left(), self._timeout
+                        )
+                        if retried or not (transient and in_time):
                             raise
                         retried, pause = True, error.retry_after
                 await asyncio.sleep(pause)
         finally:
-            self._kept_waiting -= waiting
+            self._waiting_for_model -= waiting
 
     async def _receive(self, method: str, path: str, options: dict[str, Any], body: "Body") -> None:
         import httpx2
@@ -244,15 +248,15 @@ class ApiClient:
         response = None
         try:
             async with self._client.stream(method, self._url(path), **options) as response:
-                body.headers, size, complaint = response.headers, 0, b""
+                body.headers, size, error_body = response.headers, 0, b""
                 chunks = _events(response) if body.events and response.is_success else response.aiter_bytes()
                 async for chunk in chunks:
-                    if (size := size + len(chunk)) > MOST_BYTES:
-                        raise self.fault(path, f"sent more than {MOST_BYTES >> 20} MiB.")
+                    if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+                        raise self.fault(path, f"sent more than {MAX_ANSWER_BYTES >> 20} MiB.")
                     if response.is_success:
                         self._up, self._answered_at = True, time.monotonic()
                         body.chunks.put(chunk)
-                    elif len(complaint := complaint + chunk) > 1 << 16:
+                    elif len(error_body := error_body + chunk) > 1 << 16:
                         break
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             self._up, cause = False, str(error) or "connecting timed out."
@@ -263,7 +267,7 @@ class ApiClient:
                 path, f"timed out: it was silent for {seconds:g} s.", kind="it timed out"
             ) from None
         except httpx2.SSEError:
-            raise self.fault(path, f"sent an event of more than {_MOST_EVENT_BYTES >> 20} MiB.") from None
+            raise self.fault(path, f"sent an event of more than {_MAX_EVENT_BYTES >> 20} MiB.") from None
         except httpx2.HTTPError as error:
             detail = f"{self._address(path)} broke off: {type(error).__name__}."
             failure = _Unanswered if response is None else Failure
@@ -271,14 +275,14 @@ class ApiClient:
         if not response.is_success:
             status = response.status_code
             retry_after = response.headers.get("retry-after", "")
-            raise (Busy if status == 429 else Refused)(self._address(path), status, complaint, retry_after)
+            raise (Busy if status == 429 else Refused)(self._address(path), status, error_body, retry_after)
 
 
 async def _events(response: Any) -> AsyncIterator[bytes]:
     import httpx2
 
     response.headers["content-type"] = "text/event-stream"  # the parser insists, and some servers omit it
-    async for event in httpx2.EventSource(response, _MOST_EVENT_BYTES):
+    async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
         if data := event.data.strip():
             yield data.encode()
 

@@ -44,13 +44,13 @@ class Caches:
         self._slots: list[Slot] = []  # the least recently used first
 
     def known(self, tokens: list[int]) -> int:
-        return max((_shared(slot.tokens, tokens) for slot in self._slots), default=0)
+        return max((_common_prefix_length(slot.tokens, tokens) for slot in self._slots), default=0)
 
     def take(self, tokens: list[int], history: int, job: Job) -> Slot:
         """The job's own slot, with as much of `tokens` as any cache has, but never the last."""
 
         def rank(slot: Slot) -> tuple[int, bool]:
-            length = _shared(slot.tokens, tokens[:-1])
+            length = _common_prefix_length(slot.tokens, tokens[:-1])
             return length, not slot.busy and length >= slot.history
 
         length, cache = 0, None
@@ -80,6 +80,6 @@ class Caches:
             self._slots.remove(stale)
 
 
-def _shared(first: list[int], second: list[int]) -> int:
+def _common_prefix_length(first: list[int], second: list[int]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -20,7 +20,7 @@ from s2s_handlers.llm._order import in_order
 from s2s_handlers.llm._tool_calls import BARE, CALL, END_CALL, END_THINK, TAGGED, THINK, Form
 from s2s_handlers.llm._wire import message_fields, tool_fields
 
-_UNSAID = "\ue000unsaid\ue000"  # stands for the user's next words
+_PLACEHOLDER = "\ue000unsaid\ue000"  # stands for the user's next words
 _CUT = " [cut]"
 _MARKER_TOKENS = 8  # the most that a template adds to a message
 _SHORTEST_CUT = 16  # tokens; cutting a shorter message gains nothing
@@ -76,9 +76,9 @@ class Chat:
 
     def prefix(self, history: Prompt) -> list[int]:
         """How the prompt will begin, whatever the user says after `history`."""
-        prompt = replace(history, messages=(*history.messages, Message("user", _UNSAID)))
+        prompt = replace(history, messages=(*history.messages, Message("user", _PLACEHOLDER)))
         # A space joins the word after it.
-        return self._tokens(prompt, lambda text: text.rpartition(_UNSAID)[0].rstrip(" "))
+        return self._tokens(prompt, lambda text: text.rpartition(_PLACEHOLDER)[0].rstrip(" "))
 
     def decoder(self) -> Callable[[int], str]:
         """Gives each token's text. A character that spans tokens comes whole, with its last."""
@@ -86,7 +86,7 @@ class Chat:
         return lambda token: "" if token in self._silent else stream.step(self._tokenizer, token) or ""
 
     def count_tokens(self, text: str) -> int:
-        return len(self._encode(self._defuse(text)))
+        return len(self._encode(self._escape_control_tokens(text)))
 
     def _encode(self, text: str) -> list[int]:
         # Of the tokenizer's methods, only those for a batch release the GIL.
@@ -132,7 +132,7 @@ class Chat:
             # Tool results may take half of the room from the history. The user's words are never cut.
             answers = [m for m in present if m.role in ("tool", "assistant")]
             longest = max(answers, key=lambda m: self.count_tokens(m.text), default=Message("tool", ""))
-            tokens = self._encode(self._defuse(longest.text))
+            tokens = self._encode(self._escape_control_tokens(longest.text))
             surplus = min(missing, sum(map(size, answers)) - room // 2) if history else missing
             if surplus > 0 and len(tokens) > _SHORTEST_CUT:
                 count = min(surplus, len(tokens) // 2)  # a half at most, so that results share the cut
@@ -147,7 +147,7 @@ class Chat:
                 raise TooLong(f"The question is {missing} tokens too long for the model. Raise llm.context.")
         return [*instructions, *history, *present]
 
-    def _defuse(self, text: str) -> str:
+    def _escape_control_tokens(self, text: str) -> str:
         """A zero-width space keeps a string such as <|im_end|> from becoming its control token."""
         return self._controls.sub(lambda first: first[0] + "\u200b", text.encode(errors="replace").decode())
 
@@ -163,21 +163,21 @@ class Chat:
         given: dict[str, Any] = {"messages": [message_fields(m, parse_arguments=True) for m in messages]}
         given["tools"] = [tool_fields(tool) for tool in tools] or None
         return self._template.render(
-            self._named_tokens | self._defuse_all(given),
+            self._named_tokens | self._escape_all(given),
             add_generation_prompt=True,
             enable_thinking=self._thinking,
         )
 
-    def _defuse_all(self, value: Any) -> Any:
+    def _escape_all(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._defuse_all(key): self._defuse_all(item) for key, item in value.items()}
+            return {self._escape_all(key): self._escape_all(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._defuse_all(item) for item in value]
-        return self._defuse(value) if isinstance(value, str) else value
+            return [self._escape_all(item) for item in value]
+        return self._escape_control_tokens(value) if isinstance(value, str) else value
 
     def _shows_system_message(self) -> bool:
         try:
-            return _UNSAID in self._fill([Message("system", _UNSAID), Message("user", "?")], ())
+            return _PLACEHOLDER in self._fill([Message("system", _PLACEHOLDER), Message("user", "?")], ())
         except jinja2.TemplateError:
             return False
 

@@ -1,4 +1,4 @@
-"""How to answer with a model in this process, whichever library runs the network."""
+"""The base of LLMs that run in this process, whichever library runs the network."""
 
 from __future__ import annotations
 

@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 
 from s2s import Job, S2SError
-from s2s_handlers._shared.openai import LONGEST_LOAD, ApiClient
+from s2s_handlers._shared.openai import MAX_LOAD_SECONDS, ApiClient
 
 log = logging.getLogger(__name__)
 
-_TRUSTED = 10.0  # seconds for which a model that was there is taken to be there still
+_RECHECK_SECONDS = 10.0  # seconds for which a model that was there is taken to be there still
 
 
 class Ollama:
@@ -30,7 +30,7 @@ class Ollama:
             running = json.loads(b"".join(self._server.request("GET", "../api/ps", job, timeout=1)))
             names = (self._model.lower(), f"{self._model.lower()}:latest")
             found = next((model for model in running["models"] if model["name"].lower() in names), None)
-            self._seen_until = time.monotonic() + _TRUSTED
+            self._seen_until = time.monotonic() + _RECHECK_SECONDS
             if found:
                 self.context = found.get("context_length")
                 self.on_gpu = found["size_vram"] >= found["size"]
@@ -40,6 +40,6 @@ class Ollama:
                 # With no prompt it only loads. The job is its own, as a hang-up would abort the load.
                 request = {"model": self._model, "stream": False}
                 body = self._server.request(
-                    "POST", "../api/generate", Job(), json=request, timeout=LONGEST_LOAD
+                    "POST", "../api/generate", Job(), json=request, timeout=MAX_LOAD_SECONDS
                 )
                 body.task.add_done_callback(lambda _: setattr(self, "loading", False))

@@ -17,7 +17,7 @@ class Form:
     arguments: str  # the key that holds them
 
     def start(self, name: str) -> str:
-        """Put in the model's mouth, this forces a call: of that tool, or of any if it is empty."""
+        """Starting the reply with this forces a call to that tool, or to any if the name is empty."""
         named = f'{json.dumps(name)}, "{self.arguments}":' if name else '"'
         return f'{self.before}{{"name": {named}'
 

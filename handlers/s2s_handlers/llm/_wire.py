@@ -7,7 +7,7 @@ from typing import Any
 
 from s2s import Message, Tool, ToolCall
 
-_MOST_INLINED = 100  # references in one schema; each may double its size
+_MAX_INLINED = 100  # references in one schema; each may double its size
 
 
 def tool_fields(tool: Tool) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def inline_references(schema: Mapping[str, Any]) -> dict[str, Any]:
         fields = {key: expand(value, within) for key, value in node.items()}
         if not isinstance(reference := node.get("$ref"), str):
             return fields
-        if not isinstance(targets.get(reference), Mapping) or reference in within or inlined == _MOST_INLINED:
+        if not isinstance(targets.get(reference), Mapping) or reference in within or inlined == _MAX_INLINED:
             kept = True
             return fields
         inlined += 1

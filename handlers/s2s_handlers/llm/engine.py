@@ -19,7 +19,7 @@ from s2s_handlers.llm._inprocess import Context, Count, Temperature, TopP
 
 CLAUSE_SECONDS = 0.5  # to write and speak one: a token is due this long before the listener runs out of audio
 # For `max_calls`. A call needs its cache only during its turn: an evicted one is filled as the user speaks.
-TOKENS_A_CALL = 1000
+TOKENS_PER_CALL = 1000
 TIMED_TOKENS = 10
 FAST_BUDGET, PLAIN_BUDGET = 4.5, 0.5  # seconds; calls are this over the time of those tokens
 
@@ -58,7 +58,7 @@ class EngineLLM(ChatLLM):
             return list(self._stream(Request([0], TIMED_TOKENS), Job()))
 
         by_speed = calls_by_speed(FAST_BUDGET if self.engine.ready.fast else PLAIN_BUDGET, write)
-        return min(by_speed, self.engine.cache_tokens // TOKENS_A_CALL)
+        return min(by_speed, self.engine.cache_tokens // TOKENS_PER_CALL)
 
     def close(self) -> None:
         self.engine.close()

@@ -153,7 +153,7 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
                 elif completion.working:
                     job.keep_alive()
         if not job.cancelled:
-            yield from self._ending(completion, done)
+            yield from self._finish_reply(completion, done)
 
     def _read(self, data: bytes, completion: Completion) -> str:
         try:
@@ -164,7 +164,7 @@ class OpenAILLM(RemoteHandler[Prompt, Text | ToolCall | Usage]):
         except (ValueError, AttributeError, TypeError, KeyError, RecursionError):
             raise self._server.fault(PATH, "sent an unreadable event.", repr(data)) from None
 
-    def _ending(self, completion: Completion, done: bool) -> Iterator[ToolCall | Usage]:
+    def _finish_reply(self, completion: Completion, done: bool) -> Iterator[ToolCall | Usage]:
         reason, calls = completion.finish_reason, completion.tool_calls(self._name)
         incomplete = reason in ("length", "model_length")
         if not (done or reason):

@@ -1,4 +1,4 @@
-"""How to listen with Whisper, whichever library runs the network."""
+"""The rules for transcribing with Whisper, whichever library runs the network."""
 
 import logging
 import math
@@ -30,24 +30,25 @@ Scores = NDArray[np.float32]
 
 HOP, FFT = 160, 400  # samples
 FULL_WINDOW = 30  # seconds
-SHORT_WINDOWS = {384: 15, 512: 10, 768: 10}  # the least that tiny, base and small bear, by their width
+SHORT_WINDOWS = {384: 15, 512: 10, 768: 10}  # the shortest that work for tiny, base and small, by width
 TRAILING_SILENCE = 2  # seconds of it in the window tell the decoder that the speech is over
-PHRASE = 1.8  # seconds, the silence around it included; less is a word or two
-SURE = 0.85  # of a language; accented English reaches 0.7 as another
-LABELLED = 0.15  # a sound label's chance; speech is mostly under 0.1, and noise is mostly near 0.5
-SENTENCE_LABELLED = 0.35  # tiny gives real sentences up to 0.22, and tiny and base invented ones 0.47 or more
-TURBO_LABELLED = 0.01  # turbo gives labels far less, for noise and for speech
-FEW_WORDS = 3  # seconds
-GIBBERISH = -2  # a confidence under which no word can be trusted
-DOUBTFUL = -1.2  # a confidence under which a word or two may be a sneeze
-LONG_NOISE = 6  # seconds; a shorter sound without words is not searched for them
-SLOW_SPEECH = 6  # letters for each loud second; reading aloud gives about 20, and hesitant talk about 10
-MORE_TEXT = 1.2  # times as much, for the halves to have found words that the whole lacks
-MOST_TOKENS = 220  # that the decoder can write for one window
+PHRASE_SECONDS = 1.8  # seconds, the silence around it included; less is a word or two
+MIN_LANGUAGE_PROBABILITY = 0.85  # accented English can score 0.7 as another language
+# Limits on the probability that the text would begin with a sound label, such as "[music]".
+MAX_SOUND_LABEL = 0.15  # speech is mostly under 0.1, and noise is mostly near 0.5
+MAX_SOUND_LABEL_SENTENCE = 0.35  # real sentences reach 0.22, and hallucinated ones start at 0.47
+MAX_SOUND_LABEL_TURBO = 0.01  # turbo gives labels far less, for noise and for speech
+SHORT_CLIP_SECONDS = 3  # seconds
+GIBBERISH_CONFIDENCE = -2  # a confidence under which no word can be trusted
+DOUBTFUL_CONFIDENCE = -1.2  # a confidence under which a word or two may be a sneeze
+LONG_NOISE_SECONDS = 6  # seconds; a shorter sound without words is not searched for them
+MIN_LETTERS_PER_SECOND = 6  # of loud audio; reading aloud gives about 20, hesitant talk about 10
+MIN_TEXT_GAIN = 1.2  # the halves replace the whole if they give this many times its text
+MAX_TOKENS = 220  # that the decoder can write for one window
 # Seconds for one short clip from every call. A call needs about two in a turn of 11 s, and callers begin
 # to queue once the model is busy a third of the time.
 CALLS_BUDGET = 1.8
-UNSPACED = {"zh", "ja", "yue", "th", "lo", "my"}
+LANGUAGES_WITHOUT_SPACES = {"zh", "ja", "yue", "th", "lo", "my"}
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class _Cancelled(Exception):
 
 
 class Whisper(Handler[Audio, Transcript]):
-    """A backend supplies the steps of the network, and then calls `__init__`, which tries them."""
+    """A backend implements the network's steps, and then calls `__init__`, which runs them once."""
 
     _threads = 0  # that a step keeps busy; none on a GPU
 
@@ -143,10 +144,10 @@ class Whisper(Handler[Audio, Transcript]):
         for audio in items:
             samples = np.nan_to_num(resample(audio, LISTENING_RATE).samples, posinf=1, neginf=-1)
             with suppress(_Cancelled):
-                yield self._hear(samples, job.settings.last_language, job)
+                yield self._transcribe(samples, job.settings.last_language, job)
 
     def _run(self, job: Job, step: Callable[..., T], *arguments: Any) -> T:
-        """Most utterances are guesses that get cancelled, often while they wait for the cores."""
+        """Most jobs are speculative and get cancelled, often while they wait for the cores."""
         with cores.claim(self._threads, Urgency.HEARING):
             if not job.cancelled:
                 result = step(*arguments)
@@ -154,29 +155,29 @@ class Whisper(Handler[Audio, Transcript]):
             raise _Cancelled
         return result
 
-    def _hear(self, samples: Samples, last: str | None, job: Job) -> Transcript:
+    def _transcribe(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         """Whisper can skip a sentence with no sign of doubt, so long speech is read in pieces and checked."""
         parts = []
         for piece in pieces(samples):
-            parts.append(self._hear_piece(piece, last, job))
+            parts.append(self._transcribe_piece(piece, last, job))
             last = parts[-1].language or last
         return joined(parts)
 
-    def _hear_piece(self, samples: Samples, last: str | None, job: Job) -> Transcript:
-        whole, seconds = self._read(samples, last, job), len(samples) / LISTENING_RATE
+    def _transcribe_piece(self, samples: Samples, last: str | None, job: Job) -> Transcript:
+        whole, seconds = self._transcribe_once(samples, last, job), len(samples) / LISTENING_RATE
         size = spoken_length(whole.text)
-        if seconds <= (FEW_WORDS if whole.text or whole.unreadable else LONG_NOISE):
+        if seconds <= (SHORT_CLIP_SECONDS if whole.text or whole.unreadable else LONG_NOISE_SECONDS):
             return whole
-        if not whole.unreadable and size >= SLOW_SPEECH * loud_seconds(samples):
+        if not whole.unreadable and size >= MIN_LETTERS_PER_SECOND * loud_seconds(samples):
             return whole
         cut, last = quiet_point(samples, 0.2 * seconds, 0.8 * seconds), whole.language or last
-        halves = [self._hear_piece(half, last, job) for half in (samples[:cut], samples[cut:])]
+        halves = [self._transcribe_piece(half, last, job) for half in (samples[:cut], samples[cut:])]
         both = joined(halves)
         if whole.unreadable:  # then a half with no words is no proof that it had none
             return replace(both, unreadable=both.unreadable or not all(half.text for half in halves))
-        return both if spoken_length(both.text) > MORE_TEXT * size else whole
+        return both if spoken_length(both.text) > MIN_TEXT_GAIN * size else whole
 
-    def _read(self, samples: Samples, last: str | None, job: Job) -> Transcript:
+    def _transcribe_once(self, samples: Samples, last: str | None, job: Job) -> Transcript:
         seconds = len(samples) / LISTENING_RATE
         if not samples.any():
             return Transcript("")
@@ -187,35 +188,40 @@ class Whisper(Handler[Audio, Transcript]):
             if not language:
                 language, sure = self._language(encoded, seconds, last, job)
             per_second = 8 if language == "en" else 24  # other scripts take several tokens a letter
-            limit = min(int(12 + per_second * seconds), MOST_TOKENS)
+            limit = min(int(12 + per_second * seconds), MAX_TOKENS)
             reading = self._run(job, self._decode, encoded, language, limit, job)
             log.debug(
                 "%.1f s in a window of %d, as %s: %d characters, %s",
                 *(seconds, window, language, len(reading.text), reading),
             )
-            if self._invented(reading, seconds, encoded, language, job):
+            if self._is_hallucination(reading, seconds, encoded, language, job):
                 return Transcript("")
-            lost = seconds > FEW_WORDS and reading.confidence < -0.7  # less is often this unsure, and right
-            legible = reading.ended and reading.confidence >= GIBBERISH
+            # A short clip often has this little confidence and is still right.
+            lost = seconds > SHORT_CLIP_SECONDS and reading.confidence < -0.7
+            legible = reading.ended and reading.confidence >= GIBBERISH_CONFIDENCE
             if legible and (window == FULL_WINDOW or not (reading.repeats or lost)):
-                doubtful = reading.brief and reading.confidence < DOUBTFUL
+                doubtful = reading.brief and reading.confidence < DOUBTFUL_CONFIDENCE
                 return Transcript(reading.text, language if sure else None, doubtful=doubtful)
         return Transcript("", unreadable=True)
 
-    def _invented(self, reading: Reading, seconds: float, encoded: Any, language: str, job: Job) -> bool:
-        """Whether the words stand for a noise. Low confidence alone would also drop most lone words."""
-        if not re.search(r"\w", reading.text) or (reading.confidence < GIBBERISH and seconds <= FEW_WORDS):
+    def _is_hallucination(
+        self, reading: Reading, seconds: float, encoded: Any, language: str, job: Job
+    ) -> bool:
+        """Whether the words were made up for a noise. Low confidence alone would drop most lone words."""
+        if not re.search(r"\w", reading.text) or (
+            reading.confidence < GIBBERISH_CONFIDENCE and seconds <= SHORT_CLIP_SECONDS
+        ):
             return True
         strict = reading.brief and not self._scores_no_speech
         if reading.confidence > -0.5 and reading.no_speech < 0.3 and not (reading.repeats or strict):
             return False
         if reading.no_speech > 0.6 and reading.confidence < -0.5:
             return True
-        # Whisper learnt from subtitles, and would write "[coughs]" or "(music)" if it were let.
+        # Whisper learnt from subtitles, and would write "[coughs]" or "(music)" if it were allowed to.
         label = float(chances(self._run(job, self._opening, encoded, language))[self._labels].sum())
         if reading.is_sentence and self._scores_no_speech:
-            return label > SENTENCE_LABELLED
-        return label > (TURBO_LABELLED if strict else LABELLED)
+            return label > MAX_SOUND_LABEL_SENTENCE
+        return label > (MAX_SOUND_LABEL_TURBO if strict else MAX_SOUND_LABEL)
 
     def _language(self, encoded: Any, seconds: float, last: str | None, job: Job) -> tuple[str, bool]:
         """The language to decode in, and whether that is more than a guess."""
@@ -226,11 +232,11 @@ class Whisper(Handler[Audio, Transcript]):
         best = max(self._languages, key=odds.__getitem__)
         established = last in self._languages
         usual = last if last and established else self._languages[0]  # Whisper lists English first
-        if odds[best] > SURE * total and (best == usual or seconds > PHRASE):
+        if odds[best] > MIN_LANGUAGE_PROBABILITY * total and (best == usual or seconds > PHRASE_SECONDS):
             return best, True
-        # With no turn before it to go by, the usual language gives way where it is out of the question.
-        unheard = not established and odds[usual] < 0.01 * total and odds[best] > total / 2
-        return best if unheard else usual, False
+        # With no turn before it to go by, the usual language is overruled only if it is very unlikely.
+        implausible = not established and odds[usual] < 0.01 * total and odds[best] > total / 2
+        return best if implausible else usual, False
 
 
 def chances(logits: Scores) -> Scores:
@@ -249,7 +255,7 @@ def joined(parts: Sequence[Transcript]) -> Transcript:
     language = next((part.language for part in reversed(parts) if part.language), None)
     spoken = [part for part in parts if part.text]
     return Transcript(
-        ("" if language in UNSPACED else " ").join(part.text for part in spoken),
+        ("" if language in LANGUAGES_WITHOUT_SPACES else " ").join(part.text for part in spoken),
         language,
         unreadable=any(part.unreadable for part in parts),
         doubtful=len(spoken) == 1 and spoken[0].doubtful,

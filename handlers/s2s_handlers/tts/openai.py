@@ -16,8 +16,8 @@ from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 PATH = "audio/speech"
 RATE = 24_000  # OpenAI's
 _RATES = range(8000, 96_001)
-_LEAST_SECONDS = 0.02  # in a chunk, so that a trickle of bytes does not count as progress
-_SLOWEST_SERVER = 20  # seconds of waiting for each second of speech
+_MIN_CHUNK_SECONDS = 0.02  # in a chunk, so that a trickle of bytes does not count as progress
+_MAX_REAL_TIME_FACTOR = 20  # seconds of waiting for each second of speech
 
 
 class OpenAITTS(RemoteHandler[Text, Text | Audio]):
@@ -58,18 +58,18 @@ class OpenAITTS(RemoteHandler[Text, Text | Audio]):
 
     def _audio(self, body: Body, job: Job) -> Iterator[Audio]:
         held, rate = b"", 0
-        patience, since = self._timeout, 0.0  # from the first byte, since the server may be loading
+        time_left, since = self._timeout, 0.0  # from the first byte, since the server may be loading
         for chunk in body:
             held += chunk
-            patience -= time.monotonic() - since if since else 0
-            if patience < 0:
+            time_left -= time.monotonic() - since if since else 0
+            if time_left < 0:
                 raise self._server.fault(PATH, "sent its audio too slowly.", kind="it timed out")
             if not rate and len(held) >= 4:
                 rate = self._rate_of(body, held)
-            if rate and (count := len(held) // 2) >= _LEAST_SECONDS * rate:
+            if rate and (count := len(held) // 2) >= _MIN_CHUNK_SECONDS * rate:
                 yield Audio(from_pcm16(held[: count * 2]), rate)
                 held = held[count * 2 :]
-                patience = min(patience + _SLOWEST_SERVER * count / rate, self._timeout)
+                time_left = min(time_left + _MAX_REAL_TIME_FACTOR * count / rate, self._timeout)
             since = time.monotonic()
         if not rate and not job.cancelled:
             raise self._server.fault(PATH, "sent no audio.")

@@ -18,7 +18,7 @@ from s2s_handlers.tts._settings import FASTEST, SLOWEST, check_options
 
 MARGIN = 12  # frames either side of a chunk; the vocoder sees no further, so chunks join exactly
 FIRST_CHUNK, LARGEST_CHUNK = 32, 128  # frames, of about 12 ms
-MOST_PHONEMES = 400  # in one pass, whose cost grows with their square
+MAX_PHONEMES = 400  # in one pass, whose cost grows with their square
 _TIMED_TEXT = "21, 22, 23."  # numbers, which a voice of any language can say
 
 
@@ -85,8 +85,8 @@ class PiperTTS(Handler[Text, Text | Audio]):
         if not any(character.isalnum() for character in text):
             return
         for sentence in self._phonemizer.phonemize(text):
-            while len(sentence) > MOST_PHONEMES:
-                cut = max((i for i in range(1, MOST_PHONEMES) if sentence[i] == " "), default=MOST_PHONEMES)
+            while len(sentence) > MAX_PHONEMES:
+                cut = max((i for i in range(1, MAX_PHONEMES) if sentence[i] == " "), default=MAX_PHONEMES)
                 yield sentence[:cut]
                 sentence = sentence[cut:]
             if any(character.isalpha() for character in "".join(sentence)):
@@ -140,12 +140,12 @@ def _split(model: Path, folder: Path) -> None:
     try:
         network = onnx.load(model)
         graph = network.graph
-        joint = next(node.input[0] for node in graph.node if node.op_type == "ConvTranspose")
+        boundary = next(node.input[0] for node in graph.node if node.op_type == "ConvTranspose")
     except (DecodeError, StopIteration) as error:
         raise S2SError(f"{model} is not a Piper voice.") from error
     graph.value_info.append(
-        onnx.helper.make_tensor_value_info(joint, onnx.TensorProto.FLOAT, [1, None, None])
+        onnx.helper.make_tensor_value_info(boundary, onnx.TensorProto.FLOAT, [1, None, None])
     )
     parts = onnx.utils.Extractor(network)
-    onnx.save(parts.extract_model([i.name for i in graph.input], [joint]), folder / "acoustic.onnx")
-    onnx.save(parts.extract_model([joint], [graph.output[0].name]), folder / "vocoder.onnx")
+    onnx.save(parts.extract_model([i.name for i in graph.input], [boundary]), folder / "acoustic.onnx")
+    onnx.save(parts.extract_model([boundary], [graph.output[0].name]), folder / "vocoder.onnx")

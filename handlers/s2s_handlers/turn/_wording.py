@@ -18,24 +18,26 @@ _SUBORDINATOR = _any_of("if because although unless while since")
 _CLOSING = _any_of("goodbye bye thanks please stop") + "|thank you"
 
 _TRAILING_OFF = ("...", "…", ",", "，", "、", "-", "—", ":", ";")
-_DANGLING = re.compile(rf"\b{_NEVER_LAST}$")
-_LEANING = re.compile(rf"\b(?:{_AUXILIARY}(?: {_HEDGE})?|{_PREPOSITION}|which|who|then|he|she|we|they)$")
+_UNFINISHED = re.compile(rf"\b{_NEVER_LAST}$")
+_PROBABLY_UNFINISHED = re.compile(
+    rf"\b(?:{_AUXILIARY}(?: {_HEDGE})?|{_PREPOSITION}|which|who|then|he|she|we|they)$"
+)
 _FRAGMENT = re.compile(rf"(?:{_PREPOSITION}|{_SUBORDINATOR}|the|a|an|and|but)\b")
-_CLOSED = re.compile(rf"\b(?:{_CLOSING})$")
+_SIGN_OFF = re.compile(rf"\b(?:{_CLOSING})$")
 
 
-def chance_finished(text: str) -> float:
+def probability_finished(text: str) -> float:
     text = text.rstrip().rstrip("\"'”’)」")
     words = " ".join(re.findall(r"[\w']+", text.casefold().replace("’", "'")))
     if text.endswith(_TRAILING_OFF):
         return 0.02
     if text.endswith(("?", "？", "؟")):  # "What is it for?" ends well on a preposition
-        return 0.3 if _DANGLING.search(words) else 0.95
-    if _DANGLING.search(words):
+        return 0.3 if _UNFINISHED.search(words) else 0.95
+    if _UNFINISHED.search(words):
         return 0.02
-    if _LEANING.search(words):  # "Yes, it is." may be whole, but hardly when the STT left it open too
+    if _PROBABLY_UNFINISHED.search(words):  # "Yes, it is." may be whole, if the STT gave it a full stop
         return 0.05 if text.endswith((".", "!")) else 0.02
-    if not words or _CLOSED.search(words):
+    if not words or _SIGN_OFF.search(words):
         return 0.95
     if text.endswith((".", "!", "。", "！", "।")):
         return 0.7

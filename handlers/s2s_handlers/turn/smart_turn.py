@@ -11,7 +11,7 @@ from s2s_handlers._shared.cpu import Urgency, cores, onnx_session
 from s2s_handlers._shared.hub import fetch
 from s2s_handlers._shared.mel import mel_filters
 from s2s_handlers.stt._whisper import log_mel
-from s2s_handlers.turn._wording import chance_finished
+from s2s_handlers.turn._wording import probability_finished
 
 log = logging.getLogger(__name__)
 
@@ -31,25 +31,25 @@ class SmartTurn(Handler[Audio | Transcript, Finished]):
             if not file.is_file():
                 raise S2SError(f"There is no file {file}.")
         except S2SError as error:
-            if model != _REPOSITORY:  # a model that the user named must not be passed over
+            if model != _REPOSITORY:  # a model that the user named must not be skipped
                 raise
             log.warning("Smart Turn is not available, so the words alone will tell when a turn is over.")
             log.debug("%s", error)
             return
         self._filters = mel_filters(80)
         self._session = onnx_session(file, threads=1)
-        self._listen(Audio(np.zeros(1, np.float32), 16_000), Job())
+        self._score_audio(Audio(np.zeros(1, np.float32), 16_000), Job())
 
     def process(self, items: Iterator[Audio | Transcript], job: Job) -> Iterator[Finished]:
         by_sound = None
         for item in items:
             if isinstance(item, Audio):
-                by_sound = self._listen(item, job)
+                by_sound = self._score_audio(item, job)
             else:
-                by_words = chance_finished(item.text)
+                by_words = probability_finished(item.text)
                 yield Finished(by_words if by_sound is None else _combine(by_sound, by_words))
 
-    def _listen(self, audio: Audio, job: Job) -> float | None:
+    def _score_audio(self, audio: Audio, job: Job) -> float | None:
         if self._session is None:
             return None
         samples = audio.samples[-_WINDOW:]

@@ -16,7 +16,7 @@ WIDTH = 128  # of its LSTM
 # Through a long silence the network's state drifts, until it misses half of all short words.
 FORGET_AFTER, QUIET = 64, 0.1  # frames, with probabilities below this
 
-_FRESH = bytes(4 * WIDTH)
+_ZERO_STATE = bytes(4 * WIDTH)
 
 
 @dataclass
@@ -24,8 +24,8 @@ class State:
     """Float32 as bytes, which join into a batch far quicker than arrays do."""
 
     context: bytes = bytes(4 * CONTEXT)
-    hidden: bytes = _FRESH
-    cell: bytes = _FRESH
+    hidden: bytes = _ZERO_STATE
+    cell: bytes = _ZERO_STATE
     quiet_frames: int = 0
 
 
@@ -52,7 +52,7 @@ class SileroVAD(FrameVAD[State]):
             state.hidden, state.cell = hidden[0, row].tobytes(), cell[0, row].tobytes()
             state.quiet_frames = state.quiet_frames + 1 if probabilities[row] < QUIET else 0
             if state.quiet_frames == FORGET_AFTER:
-                state.hidden, state.cell, state.quiet_frames = _FRESH, _FRESH, 0
+                state.hidden, state.cell, state.quiet_frames = _ZERO_STATE, _ZERO_STATE, 0
         return probabilities
 
 

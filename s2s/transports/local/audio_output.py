@@ -48,14 +48,14 @@ class AudioOutput:
         self._closing = ExitStack()
         self._writer: _Writer | None = None
         self._written_to: Path | None = None  # it stays None for a pipe
-        with self._explained():
+        with self._errors_explained():
             self._target = _target(path)
             if self._target:
                 _create(self._target).unlink()
 
     def write(self, audio: Audio) -> None:
         """The file takes the first audio's sample rate, or the nearest that its format allows."""
-        with self._explained():
+        with self._errors_explained():
             if self._writer is None:
                 self._writer = self._open(audio.rate)
             self._writer.write(audio)
@@ -67,7 +67,7 @@ class AudioOutput:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         finished = False
         try:
-            with self._explained():
+            with self._errors_explained():
                 self._closing.close()
                 if kind is None and self._target and self._written_to:
                     self._written_to.replace(self._target)
@@ -88,7 +88,7 @@ class AudioOutput:
         return writer
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _errors_explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -21,7 +21,7 @@ class Device:
     kind: Kind
     index: int  # PortAudio's, good until the next `rescan`
     name: str
-    host: str  # ALSA, Core Audio, MME and so on
+    host: str  # ALSA, JACK, Core Audio and so on
     max_channels: int
     default: bool
     usual_host: bool
@@ -52,12 +52,12 @@ def portaudio() -> Any:
         ) from None
     except Exception as error:  # its PortAudioError, which a failed import leaves no way to name
         raise S2SError(f"The sound system did not start: {error}. {_WITHOUT_DEVICES}") from None
-    _hush_alsa()
+    _silence_alsa_errors()
     return sounddevice
 
 
 @functools.cache
-def _hush_alsa() -> None:
+def _silence_alsa_errors() -> None:
     """ALSA prints each dropout over the transcript. A handler in Python would make it wait for the GIL."""
     with suppress(OSError):  # not Linux
         alsa = ctypes.CDLL("libasound.so.2")
@@ -105,7 +105,7 @@ def find_device(kind: Kind, name: str | None) -> Device:
     if not wanted:
         return next((device for device in devices if device.default), devices[0])
     matches = [d for d in devices if all(word in f"{d.name}, {d.host}".casefold() for word in wanted.split())]
-    # The exact name is never ambiguous, and Windows lists each device once for every host API.
+    # The exact name is never ambiguous, and a device may be listed once for each host API.
     matches = [device for device in matches if str(device).casefold() == wanted] or matches
     matches = [device for device in matches if device.usual_host] or matches
     if not matches:

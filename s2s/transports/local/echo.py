@@ -1,4 +1,4 @@
-"""Taking the speaker's sound out of the microphone's."""
+"""Echo cancellation: removes the speaker's sound from the microphone's."""
 
 from collections import deque
 
@@ -10,17 +10,17 @@ from s2s.messages import Samples
 # Spans of time, in blocks of 10 ms.
 _LONGEST_DELAY = 80  # from the callback to the speaker, and back to the callback
 _WINDOW = 8
-_MEMORY = 300  # of sound from the speaker, over which the echo's strength is known
+_GAIN_HISTORY = 300  # of sound from the speaker, over which the echo's strength is known
 _HANGOVER = 20
-_PAST_CHANCE = 12
-_AFTER_DROPOUT = 50
+_MIN_ECHO_RUN = 12  # a shorter run of high correlation may be chance
+_MUTE_AFTER_DROPOUT = 50
 _SETTLING = 400  # of sound from the speaker, in which a new stream's delay may still drift
 
-_ALL_ECHO = 0.7  # a correlation that two different voices seldom reach
+_ECHO_CORRELATION = 0.7  # a correlation that two different voices seldom reach
 _LOUDER, _FAR_LOUDER = 1.4, 4.0  # 3 and 12 dB
 _AUDIBLE = 0.02
-_COMPARING_RATE = 14_000  # or a little more
-_EMPHASIS = 0.95  # without it, any two vowels of one pitch look alike
+_CORRELATION_RATE = 14_000  # or a little more
+_PRE_EMPHASIS = 0.95  # without it, any two vowels of one pitch look alike
 
 
 class EchoCanceller:
@@ -37,18 +37,18 @@ class EchoCanceller:
         from pywebrtc_audio import AudioProcessor
 
         self._processor = AudioProcessor(sample_rate=rate, echo_cancellation=True)
-        self._stride = max(1, rate // _COMPARING_RATE)
+        self._stride = max(1, rate // _CORRELATION_RATE)
         block = rate // 100 // self._stride
         self._heard, self._played = silence(_WINDOW * block), silence((_LONGEST_DELAY + _WINDOW) * block)
         self._heard_levels = deque([0.0] * _LONGEST_DELAY, _LONGEST_DELAY)
         self._played_levels = deque([0.0] * _LONGEST_DELAY, _LONGEST_DELAY)
-        self._gains: deque[float] = deque(maxlen=_MEMORY)  # upper bounds on the echo's gain
-        self._open_for = self._louder_for = self._shut_for = self._copied_for = self._played_for = 0
+        self._gains: deque[float] = deque(maxlen=_GAIN_HISTORY)  # upper bounds on the echo's gain
+        self._bypassed_for = self._louder_for = self._muted_for = self._correlated_for = self._played_for = 0
 
     def note_dropout(self) -> None:
-        """Sound was lost, so the echo of the next moment is cut up past recognition."""
+        """Sound was lost, so the echo of the next moment will not match what was played."""
         if any(self._played_levels):
-            self._shut_for = _AFTER_DROPOUT
+            self._muted_for = _MUTE_AFTER_DROPOUT
 
     def process(self, heard: Samples, played: Samples) -> Samples:
         """Both are the same 10 ms of one duplex stream: a reference that lags its echo is useless."""
@@ -60,19 +60,23 @@ class EchoCanceller:
         louder = not any(self._played_levels) if echo is None else level > _LOUDER * echo
         self._louder_for = _HANGOVER if louder else max(0, self._louder_for - 1)
         self._played_for += bool(played.any())
-        self._shut_for = max(0, self._shut_for - 1)
-        if self._shut_for:
+        self._muted_for = max(0, self._muted_for - 1)
+        if self._muted_for:
             return silence(len(heard))
-        self._copied_for = self._copied_for + 1 if _likeness(self._heard, self._played) > _ALL_ECHO else 0
-        if self._copied_for:
-            if far_louder and self._copied_for > _PAST_CHANCE:
+        self._correlated_for = (
+            self._correlated_for + 1
+            if _peak_correlation(self._heard, self._played) > _ECHO_CORRELATION
+            else 0
+        )
+        if self._correlated_for:
+            if far_louder and self._correlated_for > _MIN_ECHO_RUN:
                 self._gains.clear()  # the volume went up, or the headphones came out
-            self._open_for = 0
+            self._bypassed_for = 0
             return silence(len(heard))
         if self._played_for < _SETTLING and not self._louder_for:
             return silence(len(heard))
-        self._open_for = _HANGOVER if far_louder else max(0, self._open_for - 1)
-        return heard if self._open_for else clean
+        self._bypassed_for = _HANGOVER if far_louder else max(0, self._bypassed_for - 1)
+        return heard if self._bypassed_for else clean
 
     def _loudest_echo(self, heard: float, played: float) -> float | None:
         """The level that the echo could have now. None if that is not known, or nothing plays."""
@@ -86,15 +90,15 @@ class EchoCanceller:
         return min(self._gains) * max(self._played_levels)
 
     def _slide(self, history: Samples, block: Samples) -> Samples:
-        thinned = block.reshape(-1, self._stride).mean(axis=1)
-        return np.concatenate([history[len(thinned) :], thinned])
+        decimated = block.reshape(-1, self._stride).mean(axis=1)
+        return np.concatenate([history[len(decimated) :], decimated])
 
 
-def _likeness(heard: Samples, played: Samples) -> float:
+def _peak_correlation(heard: Samples, played: Samples) -> float:
     """The best normalised correlation of `heard` with any stretch of `played`."""
     if not played.any():
         return 0.0
-    short, long = (x[1:].astype(float) - _EMPHASIS * x[:-1] for x in (heard, played))
+    short, long = (x[1:].astype(float) - _PRE_EMPHASIS * x[:-1] for x in (heard, played))
     size = -(-len(long) // 2048) * 2048  # quick to transform
     products = np.fft.irfft(np.fft.rfft(long, size) * np.fft.rfft(short, size).conj())
     running = np.concatenate([[0], np.cumsum(long**2)])

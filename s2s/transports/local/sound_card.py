@@ -19,29 +19,29 @@ from s2s.call.call import Call
 from s2s.errors import S2SError
 from s2s.messages import Audio, Samples
 from s2s.transports.local import devices
-from s2s.transports.local.doze import Doze
 from s2s.transports.local.echo import EchoCanceller
+from s2s.transports.local.noise_gate import NoiseGate
 
 log = logging.getLogger(__name__)
 
 _LATENCIES = (0.02, 0.04, 0.08, 0.16)  # seconds of buffer each way; dropouts move a call up the list
-_DROPOUTS, _DROPOUT_WINDOW = 3, 10.0  # so many in so many seconds are too many
-_STALL = 3.0  # seconds without a callback; a device that is unplugged often gives no other sign
-_RETRY, _SLOWEST_RETRY = 0.5, 3.0  # while a lost device is away, which may be all night
-_OPENING, _CLOSING = 15.0, 2.0
-_DOZE = 10  # blocks that are taken at once while the call is dormant
+_DROPOUTS, _DROPOUT_WINDOW = 3, 10.0  # this many within this many seconds make the buffers grow
+_STALL_SECONDS = 3.0  # seconds without a callback; a device that is unplugged often gives no other sign
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 3.0  # while a lost device is away, which may be all night
+_OPEN_TIMEOUT, _CLOSE_TIMEOUT = 15.0, 2.0
+_DORMANT_BLOCKS = 10  # blocks that are taken at once while the call is dormant
 _MUTE_BLOCKS = 500  # a live microphone never gives exact zeros for so long
 
 T = TypeVar("T")
 Block = tuple[Samples, Samples, bool]  # 10 ms as heard and as played, and whether sound was lost before it
 
 
-class _Lost(S2SError):
+class _DeviceLost(S2SError):
     """The stream would not open, or has died."""
 
 
-class _Frozen(S2SError):
-    """PortAudio has not returned, so there is no opening another stream."""
+class _PortAudioFrozen(S2SError):
+    """PortAudio has not returned, so no other stream can be opened."""
 
 
 class LocalAudio:
@@ -55,27 +55,27 @@ class LocalAudio:
         self.route = devices.find_route(input, output)
         self.rate = self.route.rate
         self._canceller = EchoCanceller(self.rate) if echo_cancellation else None
-        self._try()
+        self._test_devices()
 
     def run(self, call: Call) -> None:
-        """Carry the call until it closes, or until Ctrl-C, which passes on once the devices are free."""
+        """Run the call until it closes. Ctrl-C is raised again once the devices are released."""
         log.info("Using %s, echo cancellation %s.", self.route, "on" if self._canceller else "off")
         call.send(commands.Configure(rules={"local_speaker": True}))
-        if call.rules.wake_phrases:  # always on, and the smallest buffers cost thrice the CPU of the next
+        if call.rules.wake_phrases:  # it runs all day, and the smallest buffers triple the CPU use
             self._latencies = self._latencies[1:] or self._latencies
         while not call.closed:
             try:
-                self._carry(call)
-            except _Lost as error:
+                self._run_stream(call)
+            except _DeviceLost as error:
                 log.warning("%s Waiting for the device to come back.", error)
-                self._find_again(call)
+                self._reconnect(call)
 
-    def _carry(self, call: Call) -> None:
-        """The life of one stream. It ends early to have its buffers grown."""
+    def _run_stream(self, call: Call) -> None:
+        """Returns early after too many dropouts, so that the stream reopens with larger buffers."""
         canceller = self._canceller
         dropouts: list[float] = []
         with self._stream(call.speaker.read) as blocks:
-            for heard, played, dropped in self._worth_hearing(call, blocks):
+            for heard, played, dropped in self._gated_blocks(call, blocks):
                 if dropped and canceller:
                     canceller.note_dropout()
                 call.hear(Audio(canceller.process(heard, played) if canceller else heard, self.rate))
@@ -87,19 +87,19 @@ class LocalAudio:
                         log.info("Sound keeps dropping out; buffering %.0f ms.", self._latencies[0] * 1000)
                         return
 
-    def _worth_hearing(self, call: Call, blocks: SimpleQueue[Block]) -> Iterator[Block]:
-        doze: Doze[Block] = Doze()
+    def _gated_blocks(self, call: Call, blocks: SimpleQueue[Block]) -> Iterator[Block]:
+        gate: NoiseGate[Block] = NoiseGate()
         mute_for: float = 0
         while not call.closed:
-            step = [self._next(blocks)]
+            step = [self._next_block(blocks)]
             call.greet()  # it acts only once
             if call.dormant:
-                if blocks.qsize() < _DOZE - 1:  # waking for each block would cost more than the work
-                    time.sleep(_DOZE / 100)
-                step += [self._next(blocks) for _ in range(_DOZE - 1)]
-                yield from doze.sift(step, np.concatenate([block[0] for block in step]))
+                if blocks.qsize() < _DORMANT_BLOCKS - 1:  # waking for each block costs more than the work
+                    time.sleep(_DORMANT_BLOCKS / 100)
+                step += [self._next_block(blocks) for _ in range(_DORMANT_BLOCKS - 1)]
+                yield from gate.filter(step, np.concatenate([block[0] for block in step]))
             else:
-                yield from doze.release() + step
+                yield from gate.release() + step
             if mute_for < _MUTE_BLOCKS:
                 mute_for = math.inf if any(block[0].any() for block in step) else mute_for + len(step)
                 if _MUTE_BLOCKS <= mute_for < math.inf:
@@ -108,67 +108,67 @@ class LocalAudio:
                         self.route.microphone,
                     )
 
-    def _find_again(self, call: Call) -> None:
+    def _reconnect(self, call: Call) -> None:
         """Look by name, since indexes shift, until the devices deliver sound."""
-        wait, told = _RETRY, False
+        wait, warned = _FIRST_RETRY_SECONDS, False
         while not call.closed:
             time.sleep(wait)
-            wait = min(wait * 1.2, _SLOWEST_RETRY)
+            wait = min(wait * 1.2, _MAX_RETRY_SECONDS)
             try:
-                _unless_frozen(devices.rescan)
+                _call_with_timeout(devices.rescan)
                 self.route = devices.find_route(*self._names, rates=[self.rate])
-                self._try()
-            except _Frozen:
+                self._test_devices()
+            except _PortAudioFrozen:
                 raise
             except S2SError as error:
-                if wait == _SLOWEST_RETRY:
+                if wait == _MAX_RETRY_SECONDS:
                     call.interrupt()  # or it would be said hours late
-                    if not told:
+                    if not warned:
                         log.warning("Still waiting for the sound device. %s", error)
-                    told = True
+                    warned = True
             else:
                 log.warning("Sound is back: %s.", self.route)
                 return
 
-    def _try(self) -> None:
+    def _test_devices(self) -> None:
         """Open the devices for a moment, playing silence."""
         with self._stream(silence) as blocks:
-            self._next(blocks)
+            self._next_block(blocks)
 
-    def _next(self, blocks: SimpleQueue[Block]) -> Block:
+    def _next_block(self, blocks: SimpleQueue[Block]) -> Block:
         try:
-            return blocks.get(timeout=_STALL)
+            return blocks.get(timeout=_STALL_SECONDS)
         except Empty:
-            raise _Lost(f"Sound has stopped on {self.route}.") from None
+            raise _DeviceLost(f"Sound has stopped on {self.route}.") from None
 
     @contextmanager
     def _stream(self, source: Callable[[int], Samples]) -> Iterator[SimpleQueue[Block]]:
         sd, route = devices.portaudio(), self.route
         blocks: SimpleQueue[Block] = SimpleQueue()
 
-        def exchange(heard: Samples, out: Samples, count: int, _time: object, trouble: object) -> None:
+        def exchange(heard: Samples, out: Samples, count: int, _time: object, status: object) -> None:
             # On the sound card's thread, so it only moves samples.
             played = source(count)
             out[:] = played[:, None]
             mono = heard.mean(axis=1) if route.channels[0] > 1 else heard[:, 0].copy()
-            blocks.put((mono, played, bool(trouble)))
+            blocks.put((mono, played, bool(status)))
 
         devices_used, latency = (route.microphone.index, route.speaker.index), self._latencies[0]
         layout = route.rate, route.rate // 100, devices_used, route.channels, "float32", latency
         stream = None
         try:
-            stream = _unless_frozen(lambda: sd.Stream(*layout, callback=exchange))
-            _unless_frozen(stream.start)
+            stream = _call_with_timeout(lambda: sd.Stream(*layout, callback=exchange))
+            _call_with_timeout(stream.start)
             yield blocks
         except sd.PortAudioError as error:
-            raise _Lost(f"Cannot open {route}: {error}.") from None
+            raise _DeviceLost(f"Cannot open {route}: {error}.") from None
         finally:
             if stream:
-                _unless_frozen(stream.close, _CLOSING)
+                _call_with_timeout(stream.close, _CLOSE_TIMEOUT)
 
 
-def _unless_frozen(action: Callable[[], T], patience: float = _OPENING) -> T:
-    """Under a frozen sound server, PortAudio never returns and is deaf to Ctrl-C; so is its exit."""
+def _call_with_timeout(action: Callable[[], T], timeout: float = _OPEN_TIMEOUT) -> T:
+    """If the sound server freezes, PortAudio's calls and its exit handler hang, and ignore Ctrl-C."""
     outcome: futures.Future[T] = futures.Future()
 
     def act() -> None:
@@ -178,7 +178,7 @@ def _unless_frozen(action: Callable[[], T], patience: float = _OPENING) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=act, name="s2s-portaudio", daemon=True).start()
-    if not futures.wait([outcome], patience).done:
+    if not futures.wait([outcome], timeout).done:
         atexit.unregister(devices.portaudio()._exit_handler)
-        raise _Frozen("The sound system has stopped responding. Restart it, and then s2s.")
+        raise _PortAudioFrozen("The sound system has stopped responding. Restart it, and then s2s.")
     return outcome.result()

@@ -44,7 +44,7 @@ def test_the_gate_covers_a_jump_in_the_delay(monkeypatch, rate=16_000):
     heard = np.r_[delayed(played, 0.1, rate)[:jump], delayed(played, 0.06, rate)[jump:]] / 4
     after = slice(jump + rate // 10, None)
     assert decibels(cancel(heard, played, rate)[after], heard) < -30
-    monkeypatch.setattr(echo, "_ALL_ECHO", 2)
+    monkeypatch.setattr(echo, "_ECHO_CORRELATION", 2)
     assert decibels(cancel(heard, played, rate)[after], heard) > -20
 
 
@@ -56,7 +56,7 @@ def test_a_voice_over_the_speaker_gets_through(echo_gain, rate=16_000):
 
 
 def test_echo_whose_delay_drifts_as_the_stream_starts_stays_out(monkeypatch, rate=16_000):
-    monkeypatch.setattr(echo, "_ALL_ECHO", 2)  # as in the hissed sounds of real speech
+    monkeypatch.setattr(echo, "_ECHO_CORRELATION", 2)  # as in the hissed sounds of real speech
     played, steps = babble(0, 3, rate), np.arange(3 * rate)
     heard = np.interp(steps * 0.995 - 0.09 * rate, steps, played, left=0).astype("f4") / 4
     assert decibels(cancel(heard, played, rate)[rate // 4 :], heard) < -50

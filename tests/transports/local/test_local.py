@@ -99,7 +99,7 @@ def plug(monkeypatch):
         monkeypatch.setitem(sys.modules, "sounddevice", FakePortAudio(*plugged))
         return sys.modules["sounddevice"]
 
-    monkeypatch.setattr(sound_card, "_RETRY", 0.001)
+    monkeypatch.setattr(sound_card, "_FIRST_RETRY_SECONDS", 0.001)
     return plug
 
 
@@ -172,7 +172,7 @@ def test_ctrl_c_frees_the_devices(plug):
 def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog):
     sd = plug(HEADSET, BUILT_IN)
     audio = LocalAudio("headset", "headset")
-    monkeypatch.setattr(sound_card, "_STALL", 0.2)
+    monkeypatch.setattr(sound_card, "_STALL_SECONDS", 0.2)
     rescan, returns = devices.rescan, [[BUILT_IN], [BUILT_IN]]
 
     def rescan_until_back():
@@ -193,8 +193,8 @@ def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog):
 def test_a_device_that_stays_away_is_named_once_and_waited_for(plug, monkeypatch, caplog):
     sd = plug(HEADSET, BUILT_IN)
     audio = LocalAudio("headset")
-    monkeypatch.setattr(sound_card, "_STALL", 0.2)
-    monkeypatch.setattr(sound_card, "_SLOWEST_RETRY", 0.002)
+    monkeypatch.setattr(sound_card, "_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(sound_card, "_MAX_RETRY_SECONDS", 0.002)
     sd.plugged = [BUILT_IN]
     call, tries = FakeCall(lambda blocks: True), []
 

@@ -170,8 +170,8 @@ def test_a_sound_server_that_freezes_before_the_stream_opens_is_reported(card, s
     script = f"""
 import os, signal
 from s2s.transports.local import sound_card
-audio, sound_card._unless_frozen.__defaults__ = sound_card.LocalAudio("pulse", "pulse"), (1,)
+audio, sound_card._call_with_timeout.__defaults__ = sound_card.LocalAudio("pulse", "pulse"), (1,)
 os.kill({card.server.pid}, signal.SIGSTOP)
-audio._try()
+audio._test_devices()
 """
     assert "stopped responding" in start("-c", script, stderr=subprocess.PIPE).communicate(timeout=60)[1]

@@ -4,7 +4,7 @@ import pytest
 from s2s import Audio
 from s2s.audio import resample
 from s2s.call.apology import recording
-from s2s.transports.local.doze import Doze
+from s2s.transports.local.noise_gate import NoiseGate
 
 RATE, STEP = 48_000, 4800
 
@@ -16,8 +16,8 @@ def room(kind, seconds=20):
 
 
 def passed(samples):
-    doze, steps = Doze(), samples.reshape(-1, STEP)
-    return [block for index, step in enumerate(steps) for block in doze.sift([index], step)]
+    gate, steps = NoiseGate(), samples.reshape(-1, STEP)
+    return [block for index, step in enumerate(steps) for block in gate.filter([index], step)]
 
 
 @pytest.mark.parametrize("kind", ["hiss", "hum", "digital silence"])
