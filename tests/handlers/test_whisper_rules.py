@@ -12,6 +12,7 @@ from tests.handlers.rig import run
 
 NAMES = [f"<|{name}|>" for name in ("startoftranscript", "en", "fr", "zh", "translate")]
 GOOD, LOOP = Reading("Good.", True, -0.2, 0.01), Reading("Go on, go on, go", False, -0.1, 0.05)
+LONG = Reading("A sentence that is long enough for its time.", True, -0.2, 0.01)
 
 
 class Scripted(Whisper):
@@ -58,6 +59,12 @@ def sound(seconds):
         (3, [Reading("Next one. Next one.", True, -0.3, 0.1), GOOD], [10, 30], "Good."),
         (3, [Reading("No, no.", True, -0.3, 0.1)] * 2, [10, 30], "No, no."),
         (6, [Reading("A parent redissu-grie.", True, -0.9, 0.1), GOOD], [10, 30], "Good."),
+        (
+            7,
+            [Reading("One sentence of the two that were really said.", True, -0.1, 0.8), LONG, LONG],
+            [10] * 3,
+            f"{LONG.text} {LONG.text}",
+        ),
         (3, [LOOP, LOOP], [10, 30], ""),
         (7, [LOOP, LOOP], [10, 30, 10, 10], "Good. Good."),
         (3, [Reading("Thank you.", True, -1.0, 0.7)], [10], ""),

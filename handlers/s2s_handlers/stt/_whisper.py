@@ -164,11 +164,14 @@ class Whisper(Handler[Audio, Transcript]):
         return joined(parts)
 
     def _transcribe_piece(self, samples: Samples, last: str | None, job: Job) -> Transcript:
-        whole, seconds = self._transcribe_once(samples, last, job), len(samples) / LISTENING_RATE
+        whole, no_speech = self._transcribe_once(samples, last, job)
+        seconds = len(samples) / LISTENING_RATE
         size = spoken_length(whole.text)
         if seconds <= (SHORT_CLIP_SECONDS if whole.text or whole.unreadable else LONG_NOISE_SECONDS):
             return whole
-        if not whole.unreadable and size >= MIN_LETTERS_PER_SECOND * loud_seconds(samples):
+        # Words together with a high no-speech score are a sign that Whisper skipped some of the audio.
+        complete = no_speech <= 0.6 and size >= MIN_LETTERS_PER_SECOND * loud_seconds(samples)
+        if complete and not whole.unreadable:
             return whole
         cut, last = quiet_point(samples, 0.2 * seconds, 0.8 * seconds), whole.language or last
         halves = [self._transcribe_piece(half, last, job) for half in (samples[:cut], samples[cut:])]
@@ -177,10 +180,11 @@ class Whisper(Handler[Audio, Transcript]):
             return replace(both, unreadable=both.unreadable or not all(half.text for half in halves))
         return both if spoken_length(both.text) > MIN_TEXT_GAIN * size else whole
 
-    def _transcribe_once(self, samples: Samples, last: str | None, job: Job) -> Transcript:
+    def _transcribe_once(self, samples: Samples, last: str | None, job: Job) -> tuple[Transcript, float]:
+        """Also returns the no-speech score of its words, or 0 if it has none."""
         seconds = len(samples) / LISTENING_RATE
         if not samples.any():
-            return Transcript("")
+            return Transcript(""), 0
         language, sure = "", False
         # A short window is much quicker. Where it fails, it repeats itself or loses its way.
         for window in sorted({max(self._window, math.ceil(seconds) + TRAILING_SILENCE), FULL_WINDOW}):
@@ -195,14 +199,16 @@ class Whisper(Handler[Audio, Transcript]):
                 *(seconds, window, language, len(reading.text), reading),
             )
             if self._is_hallucination(reading, seconds, encoded, language, job):
-                return Transcript("")
+                return Transcript(""), 0
             # A short clip often has this little confidence and is still right.
             lost = seconds > SHORT_CLIP_SECONDS and reading.confidence < -0.7
             legible = reading.ended and reading.confidence >= GIBBERISH_CONFIDENCE
             if legible and (window == FULL_WINDOW or not (reading.repeats or lost)):
                 doubtful = reading.brief and reading.confidence < DOUBTFUL_CONFIDENCE
-                return Transcript(reading.text, language if sure else None, doubtful=doubtful)
-        return Transcript("", unreadable=True)
+                return Transcript(
+                    reading.text, language if sure else None, doubtful=doubtful
+                ), reading.no_speech
+        return Transcript("", unreadable=True), 0
 
     def _is_hallucination(
         self, reading: Reading, seconds: float, encoded: Any, language: str, job: Job
