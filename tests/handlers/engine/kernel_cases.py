@@ -45,7 +45,7 @@ def finished(runner, requests):
     return [outputs for _, outputs in sorted(drain(runner).items())]
 
 
-@pytest.mark.parametrize("processors", [1, 64])
+@pytest.mark.parametrize("sm_count", [1, 64])
 @pytest.mark.parametrize("tiled", [False, True])
 def test_attention_reads_scattered_pages_whether_or_not_the_context_is_split(sm_count, tiled):
     torch.manual_seed(0)
