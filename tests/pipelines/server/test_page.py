@@ -176,6 +176,15 @@ def test_the_key_typing_without_a_microphone_and_a_full_server(visit, small_site
     hang_up(other)
 
 
+def test_a_system_message_is_not_shown_as_something_said(visit, small_site):
+    page = visit(small_site, key="open/sesame=")
+    for role in ("system", "user"):
+        item = {"id": role, "role": role, "content": [{"text": f"From the {role}."}]}
+        event = {"type": "conversation.item.added", "item": item}
+        page.evaluate("async (event) => (await import('/page/transcript.js')).show(event)", event)
+    expect(page.locator("#transcript .words")).to_have_text(["From the user."])
+
+
 def test_it_falls_back_when_the_servers_udp_is_out_of_reach(visit, small_site):
     page = visit(small_site, LOOPBACK_RTC, key="open/sesame=")
     # Neither side learns the other's address, as behind a tunnel that carries only TCP.

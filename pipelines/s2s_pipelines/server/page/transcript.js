@@ -64,6 +64,7 @@ const handlers = {
   "s2s.turn_dropped": (event) => finish(event.item_id, ""),
   "conversation.item.input_audio_transcription.completed": (event) => finish(event.item_id, event.transcript),
   "conversation.item.added": ({ item }) => {
+    if (item.role === "system") return; // it is for the LLM, and nobody said it
     open(item.id, item.role);
     if (item.content[0]?.text) finish(item.id, item.content[0].text);
   },
