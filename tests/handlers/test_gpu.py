@@ -14,6 +14,7 @@ import pytest
 from s2s import S2SError
 from s2s_handlers._shared import mlx, nvidia
 from s2s_handlers._shared.nvidia import GIB, find_gpu
+from s2s_handlers._shared.torch import start
 from s2s_handlers.stt._ctranslate2 import choose_device
 from s2s_pipelines.config import hardware, load_config
 
@@ -177,7 +178,7 @@ def test_a_model_that_fails_on_the_gpu_stops_and_names_the_cpu_preset(machine):
     places = []
     machine(card(free=1.2))
     with pytest.raises(S2SError, match=r"(?s)out of memory.*1\.2 of its 24 GB free.*--config cpu"):
-        torch.start("model", "auto", "float16", 1, load)
+        start("model", "auto", "float16", 1, load)
     assert places == ["cuda"]
 
 

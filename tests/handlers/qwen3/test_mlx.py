@@ -1,6 +1,7 @@
 """The MLX backend on tiny checkpoints, against the CPU backend."""
 
 import importlib.util
+import itertools
 import threading
 
 import numpy as np
@@ -73,7 +74,7 @@ def test_a_paused_caller_neither_holds_up_nor_disturbs_another(checkpoint):
         paused = tts.process(iter([Text("One.")]), Job())
         begun = [next(paused)]
         assert sounds_the_same(speak(tts, "Another."), alone[1])
-        assert sounds_the_same(joined([*begun, *paused]), alone[0])
+        assert sounds_the_same(joined(itertools.chain(begun, paused)), alone[0])
 
 
 def test_a_checkpoint_that_mlx_audio_quantized_loads_as_it_is(checkpoint, tmp_path):

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,8 @@ from tests.fakes import fake_config
 def test_after_16_calls_callers_get_extra_audio_and_then_garbage_is_collected(monkeypatch):
     steps = asyncio.Queue()
     collector = SimpleNamespace(
-        get_freeze_count=lambda: 1,
+        # Other tests' servers run in this process too, and must go on leaving the collector alone.
+        get_freeze_count=lambda: threading.current_thread() is threading.main_thread(),
         get_threshold=lambda: (700, 10, 10),
         set_threshold=lambda *_: None,
         get_count=lambda: (0, 0, 0),
