@@ -124,7 +124,7 @@ def test_a_retained_mute_sent_while_it_was_away_is_obeyed(home, monkeypatch):
 
     assistant, connect, allowed = home.online(), Connection._new_client, []
     call = dial(home, assistant)
-    monkeypatch.setattr(Connection, "_new_client", lambda self: wait_until(lambda: allowed) or connect(self))
+    monkeypatch.setattr(Connection, "_new_client", lambda self: wait_until(lambda: allowed) and connect(self))
     home.broker.stop()
     home.broker.start()
     home.listen()
