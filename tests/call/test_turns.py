@@ -189,15 +189,15 @@ def test_half_duplex_with_no_echo_hears_a_quick_answer():
 
 @pytest.mark.parametrize("whole", [{"text": ""}, {"text": "Unlock the door", "unreadable": True}])
 def test_half_a_turn_is_never_answered_as_the_whole(whole):
-    talk = Talk().speak().pause(0.1).words("Unlock the door").speak(4).pause().words(**whole).pause(1)
+    talk = Talk().speak().pause(0.1).words("Unlock the door").speak(4).pause().words(**whole).pause(3)
     assert "Commit" not in talk.names
     assert talk.only(turns.Drop)[1].reason == "unreadable"
     assert talk.only(turns.Say)[1].text == Rules.ask_again
 
 
 def test_unreadable_speech_gets_another_try_if_the_user_goes_on():
-    talk = Talk().speak().pause().words("", unreadable=True).speak().pause().words("All of it.")
-    assert talk.send("reply_ready").pause(1).only(turns.Commit)[1].text == "All of it."
+    talk = Talk().speak().pause().words("", unreadable=True).pause(1.5).speak().pause().words("All of it.")
+    assert talk.send("reply_ready").pause(3).only(turns.Commit)[1].text == "All of it."
     assert "Say" not in talk.names
 
 

@@ -252,11 +252,11 @@ class _Step:
 
         answering = rules.respond and (turn.closed_by != "command" if rules.detect else rules.push_to_talk)
         if turn.drop_reason:
-            patience = (
-                0
-                if turn.ignored and length > _MAX_OVERHEARD_SECONDS
-                else min(_GIVE_UP_AFTER_SECONDS, rules.max_wait)
-            )
+            patience = min(_GIVE_UP_AFTER_SECONDS, rules.max_wait)
+            if turn.ignored and length > _MAX_OVERHEARD_SECONDS:
+                patience = 0
+            elif turn.drop_reason == "unreadable":  # a hesitant start often is, and asking would cut it off
+                patience = rules.max_wait
             if turn.closed_by or silence >= patience:
                 self.give_up(turn, turn.drop_reason, answering)
             return
