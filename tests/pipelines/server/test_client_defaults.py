@@ -1,8 +1,9 @@
 """What stock Realtime clients send unasked, and how a turn that went wrong is told to them."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+from websockets import ConnectionClosed
 
 from s2s import Handler, Text, Transcript, Usage
 from s2s.transports.speech.requests import pick_voice
@@ -84,5 +85,6 @@ def test_speech_that_cannot_be_read_is_a_failed_transcription(serve):
 
 def test_a_failure_that_ends_the_call_is_an_error_for_every_client(serve):
     with serve(f"vad.type={__name__}:BrokenVAD").dial() as client:
-        client.speak()
+        with suppress(ConnectionClosed):  # the server may hang up before all of it is sent
+            client.speak()
         assert client.error()["message"].startswith("vad failed")
