@@ -11,8 +11,8 @@ from s2s.call import turns
 from s2s.call.rules import Rules
 from s2s.text.wake import without_wake_word
 from tests.call.rig import WORDS, LevelSTT
+from tests.call.talk import FRAME, Talk
 from tests.call.test_streaming_stt import LiveSTT
-from tests.call.test_turns import FRAME, Talk
 from tests.fakes import LevelWake, quiet, tone
 from tests.waiting import wait_until
 
