@@ -158,9 +158,9 @@ class Playout:
             if ran_dry and self._played_without_pause:
                 self.underruns += 1
             self._played_without_pause, self._last_take_was_short = self._playing, len(samples) < wanted
-            if not self._played:
-                self._notify("sounding")
             self._played += len(samples)
+            if self._played == len(samples):  # after counting, since `position` is read without the lock
+                self._notify("sounding")
             self._show_text()
             self._changed.notify_all()
             self._end_if_drained()

@@ -97,13 +97,15 @@ class Caller:
         return self.all(kind)[count - 1]
 
     def play(self, seconds):
-        left = [round(seconds * 24_000)]
+        """It takes no real time, so it also waits until the call knows that the reply is being heard."""
+        left, started = [round(seconds * 24_000)], self.all(events.ReplyStarted)[-1]
 
         def take():
-            left[0] -= len(self.call.speaker.take(left[0], self.all(events.ReplyStarted)[-1].reply_id))
+            left[0] -= len(self.call.speaker.take(left[0], started.reply_id))
             return not left[0]
 
         wait_until(take)
+        wait_until(lambda: events.ActivityChanged("speaking") in self.events[self.events.index(started) :])
 
     def answered(self):
         self.say("Hello there.")

@@ -24,7 +24,6 @@ class ScriptedSTT(Handler):
 def speak_over(caller, answer, transcript, **rules):
     user = caller(answer=answer, stt=ScriptedSTT(transcript), rules=Rules(**rules))
     user.answered()
-    wait_until(lambda: events.ActivityChanged("speaking") in user.events)  # playing took no real time
     user.say("two.", then=1)
     return user
 

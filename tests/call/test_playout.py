@@ -35,6 +35,16 @@ def test_it_is_silent_until_released_and_then_plays_every_sample(playout, notice
     assert playout.stop() == (1.0, "Hello there.")
 
 
+def test_the_position_has_moved_by_the_time_that_the_first_sound_is_announced():
+    """The call's thread may look at once, and reports "thinking" while the position is 0."""
+    positions = {}
+    playout = Playout(RATE, Script(), lambda it: positions.setdefault(it, playout.position), lambda: None)
+    playout.write(level(1))
+    playout.play()
+    playout.take(800)
+    assert positions["sounding"] == 0.1
+
+
 def test_a_pause_fades_out_and_a_resume_goes_on_from_there(playout):
     playout.write(level(1))
     playout.play()
