@@ -30,19 +30,13 @@ def pass_time(user, seconds):
         assert ping.answered.wait(30)
 
 
-def wait(user, kind, count=1):
-    """Also runs timers that the call set too late for the last advance."""
-    wait_until(lambda: user.call.clock.advance(0) or len(user.all(kind)) >= count)
-    return user.all(kind)[count - 1]
-
-
 def comes_after(user, seconds, kind, margin=0.1):
     """The next event of that kind, which must come neither before that time nor after."""
     count = len(user.all(kind))
     pass_time(user, seconds - margin)
     assert len(user.all(kind)) == count
     user.call.clock.advance(2 * margin)
-    return wait(user, kind, count + 1)
+    return user.wait(kind, count + 1)
 
 
 class HangsOnStop(LevelSTT):
@@ -68,7 +62,7 @@ def test_a_whole_call_with_each_of_its_timeouts(caller):
     assert comes_after(user, 0.032 + 0.4, events.PartialTranscript).text == "Hello there."
     wait_until(lambda: user.call._conductor.state.ready)
     clock.advance(0.5)
-    wait(user, events.TurnCommitted)
+    user.wait(events.TurnCommitted)
 
     # The reply calls a tool that hangs, and the LLM is told so.
     user.wait(events.ToolStarted, playing=True)
@@ -83,7 +77,7 @@ def test_a_whole_call_with_each_of_its_timeouts(caller):
     clock.advance(LOCAL_TIMEOUT - 0.05)
     assert not user.all(events.Fault)
     clock.advance(0.25)
-    assert wait(user, events.TurnDropped).reason == "failed"
+    assert user.wait(events.TurnDropped).reason == "failed"
     assert "stt failed: it timed out" in [fault.message for fault in user.all(events.Fault)]
 
     # Nobody speaks for five minutes.

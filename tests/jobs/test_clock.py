@@ -3,6 +3,7 @@ import threading
 from queue import SimpleQueue
 
 from s2s.jobs.clock import SystemClock
+from tests.clock import ManualClock
 
 
 def test_timers_run_in_order_and_never_early_whatever_the_others_do():
@@ -24,3 +25,13 @@ def test_the_thread_ends_when_the_last_timer_is_cancelled():
     thread.join(5)
     assert not thread.is_alive()
     assert not ran
+
+
+def test_a_timer_that_is_set_too_late_for_an_advance_still_runs():
+    clock, ran = ManualClock(), SimpleQueue()
+    due = clock.now() + 60
+    clock.advance(60)
+    clock.call_at(due + 1, lambda: ran.put("early"))
+    clock.call_at(due, lambda: ran.put(clock.now()))
+    assert ran.get(timeout=30) == due
+    assert clock.pending == [1]

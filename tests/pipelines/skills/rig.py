@@ -59,7 +59,6 @@ class Caller:
 
     def next_words(self, start):
         def said():
-            self.call.clock.advance(0)  # for a check that was planned while the clock moved
             if self.call.settings.speak:
                 self.call.speaker.read(24_000)
             return [event.text for event in self.of(events.ReplyEnded, start) if event.text]

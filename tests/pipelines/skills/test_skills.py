@@ -91,12 +91,7 @@ def test_a_ring_between_two_lines_does_not_shift_the_answers_of_chat():
         answers = ours.chat(["Set a timer for one minute.", "What's 2 plus 2?"])
         next(answers)
         ours.clock.advance(60)
-
-        def rang():
-            ours.clock.advance(0)  # for a check that was planned while the clock moved
-            return any("is done" in getattr(event, "text", "") for event in heard)
-
-        wait_until(rang)
+        wait_until(lambda: any("is done" in getattr(event, "text", "") for event in heard))
         assert next(answers).endswith("2 plus 2 is 4.")
 
 
