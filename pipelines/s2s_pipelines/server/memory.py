@@ -54,10 +54,11 @@ async def collect_when_due(before_stall: Callable[[float], object]) -> None:
     They are needed because a finished call leaves native buffers in reference cycles.
     """
     last_calls, last_time = _calls_ended, time.monotonic()
+    # Counting the frozen objects visits each one and stalls every call, so it stops once there are any.
+    while not gc.get_freeze_count():  # the models are still loading, or we are part of another program
+        await asyncio.sleep(1)
     while True:
         await asyncio.sleep(1)
-        if not gc.get_freeze_count():  # the models are still loading, or we are part of another program
-            continue
         gc.set_threshold(*gc.get_threshold()[:2], _NEVER)
         overdue = gc.get_count()[2] and time.monotonic() - last_time > _COLLECT_EVERY_SECONDS
         if overdue or _calls_ended - last_calls >= _COLLECT_EVERY_CALLS:
