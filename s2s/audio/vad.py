@@ -1,5 +1,6 @@
 """A VAD that scores frames of one size, so that one pass of its model can serve many calls."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -51,11 +52,12 @@ class FrameVAD(Handler[Audio, Speech], Generic[State]):
         # Each numpy call releases the GIL, which is slow to get back on a busy server. So there are few of
         # them, and no np.stack, which releases it for every row.
         rows = np.frombuffer(b"".join(frame.data for frame in frames), np.float32).reshape(len(frames), -1)
-        power = np.vecdot(rows, rows) / self.frame_size
-        if not np.isfinite(power).all():  # one NaN would stay in a recurrent model for the rest of the call
+        powers = np.vecdot(rows, rows).tolist()
+        if not math.isfinite(sum(powers)):  # one NaN would stay in a recurrent model for the rest of the call
             return self.score(streams, list(np.nan_to_num(rows).clip(-1, 1)))
-        levels = np.sqrt(abs(power - (rows.sum(axis=1) / self.frame_size) ** 2)).tolist()
-        gains = [[stream.leveller.gain(level)] for stream, level in zip(streams, levels, strict=True)]
+        size, gains = self.frame_size, []
+        for stream, power, total in zip(streams, powers, rows.sum(axis=1).tolist(), strict=True):
+            gains.append([stream.leveller.gain(math.sqrt(abs(power / size - (total / size) ** 2)))])
         return self.detect(rows * np.array(gains, np.float32), [stream.state for stream in streams])
 
 

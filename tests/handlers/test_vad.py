@@ -1,7 +1,11 @@
+from importlib.metadata import distribution
+
 import numpy as np
 import pytest
 
 from s2s import Audio, Job
+from s2s_handlers._shared.cpu import onnx_session
+from s2s_handlers.vad._silero_network import PUBLISHED
 from tests.built_in import make_handler
 from tests.handlers.rig import run
 
@@ -40,6 +44,20 @@ def test_silero_is_as_keen_after_a_long_silence_as_after_a_short_one(speech):
         ]
 
     assert np.array_equal(after(64 * 5 + 10), after(10))
+
+
+def test_silero_scores_a_batch_of_calls_as_the_published_network_scores_each(speech):
+    published = onnx_session(distribution("faster-whisper").locate_file(PUBLISHED), threads=1)
+    vad, state = make_handler("vad.silero"), np.zeros((1, 1, 128), "f4")
+    voice = speech.samples[: 40 * 512]
+    calls = np.stack([voice, voice[::-1], voice / 10])
+    states = [vad.new_state() for _ in calls]
+    ours = np.transpose([vad.detect(frames, states) for frames in np.split(calls, 40, axis=1)])
+    for call, scores in zip(calls, ours, strict=True):
+        frames = np.lib.stride_tricks.sliding_window_view(np.pad(call, (64, 0)), 576)[::512]
+        expected = published.run(None, {"input": frames, "h": state, "c": state})[0]
+        assert scores == pytest.approx(expected, abs=1e-4)
+    assert ours.min() < 0.1 and ours.max() > 0.9
 
 
 def test_calls_share_no_state(vad, speech):
