@@ -15,6 +15,8 @@ from s2s.messages import Samples
 _ZERO_CROSSINGS = 16  # on each side of the sinc
 _MAX_PHASES = 1024  # an odd ratio, such as 44,101 to 16,000, uses the nearest of this many
 _MAX_SIMPLE_RATIO = 6
+_BLOCK_PERIODS = 8  # a product for each period would cost more in overhead than in arithmetic
+_MAX_BLOCKS = 64  # in one product, since a larger one would wake BLAS's threads
 _BATCH_SIZE = 65_536  # input samples copied at a time, so that a long chunk needs little memory
 
 
@@ -31,7 +33,7 @@ class PolyphaseFilter:
     def convert(self, samples: Samples) -> Samples:
         held = join([self._held, samples])
         usable = max(0, len(held) - 2 * self._reach)
-        output = self._by_strides(held, usable) if self._simple else self._by_lookup(held, usable)
+        output = self._by_blocks(held, usable) if self._simple else self._by_lookup(held, usable)
         used, self._offset = divmod(self._offset + len(output) * self._down, self._up)
         self._held = held[used:].copy()  # a view would keep the whole chunk alive
         return output
@@ -40,11 +42,19 @@ class PolyphaseFilter:
         owed = ((len(self._held) - self._reach) * self._up - self._offset) / self._down
         return self.convert(np.zeros(self._reach + _MAX_SIMPLE_RATIO, np.float32))[: max(0, round(owed))]
 
-    def _by_strides(self, held: Samples, usable: int) -> Samples:
-        """For a simple ratio, as most microphones have. It copies nothing, which halves the cost."""
-        shape = usable // self._down, 1, self._taps.shape[1]
-        windows = np.ndarray(shape, np.float32, held, strides=(4 * self._down, 0, 4))
-        return np.vecdot(windows, self._taps).ravel()  # `@` would copy the windows, and wake BLAS's threads
+    def _by_blocks(self, held: Samples, usable: int) -> Samples:
+        """For a simple ratio, as most microphones have: one matrix turns inputs into a block of outputs."""
+        periods = usable // self._down
+        blocks, (width, outputs) = -(-periods // _BLOCK_PERIODS), self._taps.shape
+        padded = held.tobytes() + bytes(4 * width)  # the last block may be partial
+        windows = np.ndarray(
+            (blocks, width), np.float32, padded, strides=(4 * _BLOCK_PERIODS * self._down, 4)
+        )
+        output = np.empty((blocks, outputs), np.float32)
+        for first in range(0, blocks, _MAX_BLOCKS):
+            batch = slice(first, first + _MAX_BLOCKS)
+            windows[batch].dot(self._taps, output[batch])
+        return output.ravel()[: periods * self._up]
 
     def _by_lookup(self, held: Samples, usable: int) -> Samples:
         phases, width = self._taps.shape
@@ -62,15 +72,16 @@ class PolyphaseFilter:
 
 @functools.lru_cache(maxsize=16)
 def _taps(down: int, up: int, simple: bool) -> tuple[int, Samples]:
-    """How many inputs the filter reads on each side, and a Kaiser-windowed sinc with a row for each phase."""
+    """How many inputs the filter reads on each side, and a Kaiser-windowed sinc for each phase."""
     cutoff = min(1, up / down)
     reach = math.ceil(_ZERO_CROSSINGS / cutoff)
-    if simple:  # the rows are the `up` outputs of one period, over the same inputs
-        span, centres = down, np.arange(up) * down / up
-    else:  # the rows are the places between two inputs where an output can fall
+    if simple:  # the phases are the outputs of one block, over the same inputs
+        span, centres = _BLOCK_PERIODS * down, np.arange(_BLOCK_PERIODS * up) * down / up
+    else:  # the phases are the places between two inputs where an output can fall
         phases = min(up, math.ceil(_MAX_PHASES * cutoff))
         span, centres = 1, np.arange(phases) / phases
     distances = np.arange(-reach, reach + span) - centres[:, None]
     window = np.i0(8 * np.sqrt(np.clip(1 - (distances / reach) ** 2, 0, 1)))
     taps = np.sinc(0.95 * cutoff * distances) * window * (np.abs(distances) <= reach)
-    return reach, (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
+    taps /= taps.sum(axis=1, keepdims=True)
+    return reach, np.ascontiguousarray(taps.T if simple else taps, np.float32)
