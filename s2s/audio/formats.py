@@ -15,6 +15,10 @@ class AudioFormat:
     def seconds(self, byte_count: float) -> float:
         return byte_count / (2 if self.encoding == "pcm16" else 1) / self.rate
 
+    def check(self, data: bytes) -> None:
+        if self.encoding == "pcm16" and len(data) % 2:
+            raise ValueError("The audio ends in half a sample.")
+
     def decode(self, data: bytes) -> Audio:
         """Raises ValueError if the data ends in half a sample."""
         pcm16 = data if self.encoding == "pcm16" else g711.decode(data, self.encoding)

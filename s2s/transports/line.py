@@ -12,13 +12,12 @@ from functools import partial
 from typing import Protocol
 
 from s2s import events
-from s2s.audio.arrays import join
 from s2s.audio.formats import AudioFormat, StreamEncoder
 from s2s.call.call import Call
 from s2s.call.commands import Command, Notify
 from s2s.call.microphone import check_backlog
 from s2s.jobs.clock import Timer
-from s2s.messages import Audio, Samples
+from s2s.messages import Audio
 from s2s.transports.pacing import RATE, InputRateLimit, Pacer
 from s2s.transports.ticker import TICK, shared_ticker
 
@@ -83,8 +82,8 @@ class Line:
         self._loop = asyncio.get_running_loop()
         self._ticker = shared_ticker()
         self._rate_limit = InputRateLimit()
-        self._held: list[Samples] = []  # microphone audio that does not yet fill a frame of the VAD
-        self._held_rate, self._held_seconds = RATE, 0.0
+        self._held = b""  # microphone audio that does not yet fill a frame of the VAD
+        self._held_format, self._held_seconds = AudioFormat("pcm16", RATE), 0.0
         self._playback: _Playback | None = None
         self._top_up_timer: asyncio.TimerHandle | None = None
         self._limit_timer: Timer | None = None
@@ -105,15 +104,16 @@ class Line:
         """Raises `Overloaded` if the audio comes too fast, and ValueError if it ends in half a sample."""
         if self.closed or not data:
             return
+        format.check(data)
         seconds = format.seconds(len(data))
         self.check_rate(seconds)
-        audio = format.decode(data)
         self._rate_limit.add(seconds, self.call.clock.now())
-        if audio.rate != self._held_rate:
+        if format != self._held_format:
             self._pass_on_audio()
-        self._held.append(audio.samples)
-        self._held_rate, self._held_seconds = audio.rate, self._held_seconds + seconds
-        # Resampling costs much the same for any small amount, so it waits until the VAD can use the result.
+            self._held_format = format
+        self._held += data
+        self._held_seconds += seconds
+        # Converting costs much the same for any small amount, so it waits until the VAD can use the result.
         # Muted audio must not wait, or it could be heard after the call is unmuted.
         if self._held_seconds + _RESAMPLER_ROUNDING >= self.call.seconds_to_next_frame or self.call.muted:
             self._pass_on_audio()
@@ -140,9 +140,9 @@ class Line:
         self._translator.on_hang_up(reason)
 
     def _pass_on_audio(self) -> None:
-        held, self._held, self._held_seconds = self._held, [], 0.0
+        held, self._held, self._held_seconds = self._held, b"", 0.0
         if held:
-            self.call.hear(Audio(held[0] if len(held) == 1 else join(held), self._held_rate))
+            self.call.hear(self._held_format.decode(held))
 
     # To the caller
 

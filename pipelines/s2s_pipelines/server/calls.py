@@ -130,7 +130,7 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
         # These are how Starlette and uvicorn refuse a write to a socket that has just closed.
         with suppress(WebSocketDisconnect, RuntimeError, OSError):
             try:
-                call = WebSocketCall(await _admit(models, socket, None))
+                call = WebSocketCall(await _admit(models, socket, None), socket.scope.get("s2s.shortcut"))
             except Refusal as error:  # as an event, because a browser cannot read a refused handshake
                 busy = error.code in _STATUS
                 await socket.send_text(encode_error(error.code, str(error), error.param, ours=busy))

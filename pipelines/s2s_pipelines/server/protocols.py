@@ -1,10 +1,14 @@
-"""uvicorn's HTTP and WebSocket protocols, with the limits that they lack."""
+"""uvicorn's HTTP and WebSocket protocols, with the limits that they lack and a shortcut for audio."""
 
 import asyncio
 import copy
+from collections.abc import Callable
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
+from websockets.protocol import State
 
 from s2s.transports.api_errors import error_response
 from s2s.transports.line import MAX_UNSENT_BYTES
@@ -14,6 +18,7 @@ from s2s_pipelines.server.connection import Connection, Wait
 MAX_HEADER_BYTES = 64 * 1024  # with the request line. Other servers allow 8 to 32 KiB
 MAX_HEADERS = 256
 MAX_PIPELINED_REQUESTS = 16
+MAX_SHORTCUT_BYTES = 32 * 1024  # half a second of audio
 
 
 class LimitedHttp(HttpToolsProtocol):
@@ -82,7 +87,33 @@ class LimitedHttp(HttpToolsProtocol):
 
 
 class LimitedWebSocket(WebSocketsSansIOProtocol):
+    """It is also a call's `Shortcut`."""
+
     transport: Connection
+    _take: Callable[[bytes], bool] | None = None
+
+    def offer_messages_to(self, take: Callable[[bytes], bool]) -> None:
+        self._take = take
+
+    def send_now(self, message: str) -> bool:
+        if self.conn.state is not State.OPEN or not self.writable.is_set():
+            return False
+        self.conn.send_text(message.encode())
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        return True
+
+    async def run_asgi(self) -> None:
+        scope = cast(dict[str, Any], self.scope)
+        scope["s2s.shortcut"] = self
+        try:
+            await super().run_asgi()
+        finally:  # so that no reference cycle is left
+            self._take = scope["s2s.shortcut"] = None
+
+    def handle_text(self, event: Frame) -> None:
+        may_offer = event.fin and self.queue.empty() and len(event.data) <= MAX_SHORTCUT_BYTES
+        if not (may_offer and self._take and self._take(bytes(event.data))):
+            super().handle_text(event)
 
     def handle_ping(self) -> None:
         super().handle_ping()

@@ -7,6 +7,7 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from s2s import events
@@ -32,9 +33,12 @@ def new_id(kind: str) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 
+def _event_id() -> str:
+    return f"event_{_rng.getrandbits(96):024x}"  # not a secret, so a quick generator will do
+
+
 def encode(kind: str, **fields: Any) -> str:
-    event_id = f"event_{_rng.getrandbits(96):024x}"  # not a secret, so a quick generator will do
-    return _to_json({"type": kind, "event_id": event_id, **fields})
+    return _to_json({"type": kind, "event_id": _event_id(), **fields})
 
 
 def encode_error(
@@ -56,6 +60,11 @@ class Response:
     @property
     def part(self) -> Json:
         return {"response_id": self.id, "item_id": self.item.id, "output_index": 0, "content_index": 0}
+
+    @cached_property
+    def part_as_json(self) -> str:
+        """Without its braces."""
+        return _to_json(self.part)[1:-1]
 
     @property
     def stream(self) -> str:
@@ -166,7 +175,9 @@ class Announcer:
     def reply_audio(self, data: bytes) -> None:
         assert self.response
         response = self._message(self.response.item.id)
-        self.emit("response.output_audio.delta", **response.part, delta=base64.b64encode(data).decode())
+        # Written by hand, since it is sent 50 times a second and base64 needs no escaping.
+        start = f'{{"type":"response.output_audio.delta","event_id":"{_event_id()}",{response.part_as_json}'
+        self._send(f'{start},"delta":"{base64.b64encode(data).decode()}"}}')
 
     def reply_ended(self, event: events.ReplyEnded, failure: str) -> None:
         response = self.responses[event.reply_id]

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from s2s import events
+from s2s.audio.formats import AudioFormat
 from s2s.call import commands
 from s2s.call.text_only import TEXT_ONLY
 from s2s.errors import Overloaded
@@ -129,6 +130,19 @@ class Session:
             self._refuse(data, Refusal("rate_limit_exceeded", str(error)))
         await self._budget.give_way()
 
+    def receive_if_audio(self, message: bytes) -> bool:
+        """A quicker `receive`, for a short message. It leaves anything but valid audio alone, and says so.
+
+        The connection must count the time that it takes, and not call it while a `receive` is under way.
+        """
+        try:
+            if (encoded := requests.plain_audio(requests.read_json(message))) is None:
+                return False
+            self._hear(base64.b64decode(encoded, validate=True), self._input_format())
+        except (Refusal, Overloaded, ValueError):  # `receive` tells the client why
+            return False
+        return True
+
     def _refuse(self, data: dict[str, Any], refusal: Refusal) -> None:
         event_id = data["event_id"][: requests.MAX_ID] if isinstance(data.get("event_id"), str) else None
         self._peer.send(encode_error(refusal.code, str(refusal), refusal.param, event_id))
@@ -222,13 +236,20 @@ class Session:
                 " and ".join(ignored),
             )
 
-    async def _append(self, encoded: str) -> None:
+    def _input_format(self) -> AudioFormat:
         if self.call.text_only:
             raise Refusal("text_only", TEXT_ONLY, "type")
         if self._peer.has_audio_track:
             raise Refusal("invalid_event", "Over WebRTC, send audio on the track.", "type")
-        name = self._setup.options.audio.input.format.type
-        format = FORMATS[name]
+        return FORMATS[self._setup.options.audio.input.format.type]
+
+    def _hear(self, data: bytes, format: AudioFormat) -> None:
+        self.greet()
+        self.line.hear(data, format)
+        self._has_new_audio |= bool(data)
+
+    async def _append(self, encoded: str) -> None:
+        format = self._input_format()
         self.line.check_rate(format.seconds(len(encoded) * 3 / 4))  # before the cost of decoding
         try:
             pieces: deque[bytes] = deque()
@@ -236,14 +257,14 @@ class Session:
                 if start:
                     await self._budget.give_way()
                 pieces.append(base64.b64decode(encoded[start : start + _AUDIO_STEP_CHARS], validate=True))
-            if len(pieces) > 1:
-                format.decode(pieces[-1])  # if it ends in half a sample, none of it is heard
+            if pieces:
+                format.check(pieces[-1])  # if it ends in half a sample, none of it is heard
             self.greet()
-            self._has_new_audio |= bool(pieces)
             while pieces:
-                self.line.hear(pieces.popleft(), format)
+                self._hear(pieces.popleft(), format)
                 await self._budget.give_way()
         except ValueError:
+            name = self._setup.options.audio.input.format.type
             message = f"audio must be base64 of mono {name}; PCM has whole 16-bit samples at 24 kHz."
             raise Refusal("invalid_value", message, "audio") from None
 
