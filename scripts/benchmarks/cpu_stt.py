@@ -20,6 +20,7 @@ from s2s.audio import resample
 from s2s.transports.local.files import read_audio
 from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.vad.silero import SileroVAD
+from s2s_pipelines.bench.call_clips import word_errors
 from s2s_pipelines.config import load_config
 from s2s_pipelines.skills import vocabulary
 
@@ -36,15 +37,6 @@ DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 def words(text):
     return [DIGITS[int(w)] if re.fullmatch("[0-9]", w) else w for w in re.findall(r"[\w']+", text.lower())]
-
-
-def edits(truth, heard):
-    row = list(range(len(heard) + 1))
-    for count, word in enumerate(truth, 1):
-        above, row = row, [count]
-        for index, other in enumerate(heard):
-            row.append(min(above[index] + (word != other), above[index + 1] + 1, row[-1] + 1))
-    return row[-1]
 
 
 def clips(folder):
@@ -87,7 +79,7 @@ def main():
                 start, used = time.perf_counter(), time.process_time()
                 [heard] = stt.process(iter([audio]), Job(settings))
                 costs = 1000 * (time.perf_counter() - start), 1000 * (time.process_time() - used)
-                errors, wrong = edits(truth, words(heard.text)), (heard.language or "en") != language
+                errors, wrong = word_errors(truth, words(heard.text)), (heard.language or "en") != language
                 results[name].append((errors, len(truth), bool(heard.text), wrong, *costs))
         for name, rows in results.items():
             errors, total, spoken, wrong, wall, cpu = np.array(rows).T

@@ -17,7 +17,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
-from cpu_stt import edits, words
+from cpu_stt import words
 
 from s2s import Audio, Handler, Job, Settings, events
 from s2s.audio import from_pcm16, resample, silence, to_pcm16
@@ -28,7 +28,7 @@ from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.turn.text import TextTurn
 from s2s_handlers.vad.silero import SileroVAD
 from s2s_pipelines.bench.call_client import RATE as CLIP_RATE
-from s2s_pipelines.bench.call_clips import read_set
+from s2s_pipelines.bench.call_clips import read_set, word_errors
 from s2s_pipelines.bench.stages import FixedLLM, FixedTTS
 
 RATE = 16_000
@@ -126,7 +126,9 @@ def long(vad, stt, arguments):
             if found.sum() < right_alone[index] / 2:
                 lost += 1
                 print(f"Turn {number} lost: {' '.join(sentence)}\n  It heard: {' '.join(heard)}", flush=True)
-        sentences, errors, total = sentences + len(chosen), errors + edits(truth, heard), total + len(truth)
+        sentences += len(chosen)
+        errors += word_errors(truth, heard)
+        total += len(truth)
         summary = f"{lost} of {sentences} sentences lost, {errors / total:.1%} word errors"
         print(f"{number + 1} turns: {summary}", flush=True)
 
@@ -136,7 +138,7 @@ def quiet(vad, stt, arguments):
     for decibels in (0, -30):
         level = 10 ** (decibels / 20)
         heard = [(truth, listen(vad, stt, samples * level)[0]) for samples, truth in commands]
-        errors = [edits(*pair) for pair in heard]
+        errors = [word_errors(*pair) for pair in heard]
         answered = sum(listen(vad, stt, samples * level)[1] > 0 for samples, _ in noises)
         print(
             f"{decibels} dB: {errors.count(0)} of {len(commands)} commands word for word, "
