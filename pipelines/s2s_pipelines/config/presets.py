@@ -35,8 +35,8 @@ _CUDA_SIZES = [
     (0, None, None, "0.6B"),
 ]
 _MIN_GPU_GB = 4.5
-# These two types take the same options. The engine is far quicker, and transformers runs more kinds of model.
 WAKE_TYPE = "microwakeword"  # of a `wake` section that names none
+# These two types take the same options. The engine is far quicker, and transformers runs more kinds of model.
 TORCH_TYPES = ("engine", "transformers")
 _ENGINE_MODELS = re.compile(
     r"(openai/whisper-[\w.-]+|Qwen/Qwen3-[\d.]+B(-(Instruct|Thinking)-2507)?"
