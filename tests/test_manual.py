@@ -33,7 +33,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 KEY = "a-key-that-is-long-enough"
 PRINTS = {
     "hello.py": ["Sorry, no.", "Sorry, no."],
-    "clock.py": ["User: Good morning.", "Assistant: Sorry, no."],
+    "follow.py": ["User: Good morning.", "Assistant: Sorry, no."],
     "own_audio.py": ["Played: Hello there."],
     "check.py": ["All pass."],
 }
