@@ -5,10 +5,13 @@
 It runs `s2s talk` with `cpu-small` on a virtual 48 kHz sound card, and reads the CPU time of the whole
 process. The target is under 5% of a core. It waits for the wake word, or with --phrase for the wake phrase.
 The microphone carries noise at -60 dBFS. --speech adds `stt-read-english`, one clip after another.
+Before the timing another player joins the sound server, and s2s is stopped for a moment, so that its sound
+drops out. Both happen to an assistant that runs all day, and neither may leave it busier.
 """
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -27,8 +30,8 @@ from s2s_pipelines.bench.call_clips import read_set
 sys.path.append(str(Path(__file__).parents[2]))
 from tests.transports.local.sound_card import SoundCard
 
-WARM_UP_SECONDS = 5
-MAX_START_SECONDS = 180
+WARM_UP_SECONDS = 3  # before and after the dropout
+DROPOUT_SECONDS = 0.3
 
 
 def cpu_seconds(pid):
@@ -63,13 +66,10 @@ def main():
     command += [f"--set={override}" for override in overrides + arguments.overrides]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        write_audio(folder / "room.wav", room_sound(arguments.seconds + MAX_START_SECONDS, arguments.speech))
+        write_audio(folder / "room.wav", room_sound(arguments.seconds + 30, arguments.speech))
         card = SoundCard(folder)
         card.plug()
         stack.callback(card.unplug)
-        # First, since a new player can make the virtual microphone drop out, which a real one would not.
-        room = subprocess.Popen(["paplay", "--device=room", folder / "room.wav"], env=card.environment)
-        stack.callback(room.kill)
         talk = subprocess.Popen(command, env=card.environment, stderr=subprocess.PIPE, text=True)
         stack.callback(talk.kill)
         for line in talk.stderr:
@@ -78,6 +78,12 @@ def main():
                 break
         else:
             sys.exit("s2s talk did not start.")
+        room = subprocess.Popen(["paplay", "--device=room", folder / "room.wav"], env=card.environment)
+        stack.callback(room.kill)
+        time.sleep(WARM_UP_SECONDS)
+        talk.send_signal(signal.SIGSTOP)
+        time.sleep(DROPOUT_SECONDS)
+        talk.send_signal(signal.SIGCONT)
         time.sleep(WARM_UP_SECONDS)
         before = cpu_seconds(talk.pid)
         time.sleep(arguments.seconds)

@@ -116,13 +116,8 @@ def find_device(kind: Kind, name: str | None) -> Device:
 
 
 def find_route(input: str | None, output: str | None, rates: Sequence[int] = RATES) -> Route:
-    """Both run in one stream, and so at one rate: echo cancelling needs them in step."""
+    """Both run at one rate, which the echo canceller needs."""
     microphone, speaker = find_device("input", input), find_device("output", output)
-    if microphone.host != speaker.host:
-        raise S2SError(
-            f'"{microphone.name}" ({microphone.host}) and "{speaker.name}" ({speaker.host}) cannot be '
-            "used together. Choose audio.input and audio.output from the same sound system."
-        )
     for rate in rates:
         channels = _channels(microphone, rate), _channels(speaker, rate)
         if all(channels):

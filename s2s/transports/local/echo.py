@@ -55,7 +55,7 @@ class EchoCanceller:
             self._muted_for = _MUTE_AFTER_DROPOUT
 
     def process(self, heard: Samples, played: Samples) -> Samples:
-        """Both are the same 10 ms of one duplex stream: a reference that lags its echo is useless."""
+        """10 ms of each. `played` must come a steady time before its echo, as a `Pairing` sees to."""
         clean: Samples = self._processor.process(heard, played)
         self._heard, self._played = self._slide(self._heard, heard), self._slide(self._played, played)
         level = float(heard.std())

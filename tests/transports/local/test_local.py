@@ -9,7 +9,7 @@ import pytest
 
 from s2s import S2SError
 from s2s.call.rules import Rules
-from s2s.transports.local import devices, sound_card
+from s2s.transports.local import devices, sound_card, streams
 from s2s.transports.local.sound_card import LocalAudio
 
 
@@ -54,18 +54,34 @@ class FakePortAudio:
     def check_output_settings(self, index, **settings):
         self.check_input_settings(index, **settings, kind="output")
 
-    def Stream(self, rate, block, indexes, channels, dtype, latency, callback):
-        names = [self._known[index]["name"] for index in indexes]
-        stream = SimpleNamespace(names=names, latency=latency, closed=threading.Event())
+    def RawInputStream(self, rate, block, index, channels, dtype, latency, callback):
+        def tick():
+            callback(np.full(block * channels, self.level, dtype).tobytes(), block, None, self.dropping)
+
+        return self._stream(index, latency, tick)
+
+    def RawOutputStream(self, rate, block, index, channels, dtype, latency, callback):
+        def tick():
+            out = np.full(block * channels, np.nan, dtype)
+            callback(out, block, None, self.dropping)
+            self.out = out
+
+        # One thread runs a pair of streams, so that a busy machine cannot stall one without the other.
+        pair = [self.streams[-1], speaker := self._stream(index, latency, tick)]
 
         def run():
-            while not stream.closed.wait(0.0002) and set(names) <= {info["name"] for info in self.plugged}:
-                out = np.full((block, channels[1]), np.nan, dtype)
-                callback(np.full((block, channels[0]), self.level, dtype), out, block, None, self.dropping)
-                stream.out = out
+            while not speaker.closed.wait(0.0002):
+                for stream in pair:
+                    if stream.name in {info["name"] for info in self.plugged}:
+                        stream.tick()
 
-        stream.start, stream.close = threading.Thread(target=run, daemon=True).start, stream.closed.set
-        self.streams.append(stream)
+        speaker.start = threading.Thread(target=run, daemon=True).start
+        return speaker
+
+    def _stream(self, index, latency, tick):
+        name, closed = self._known[index]["name"], threading.Event()
+        self.streams.append(stream := SimpleNamespace(name=name, latency=latency, tick=tick, closed=closed))
+        stream.start, stream.close = lambda: None, closed.set
         return stream
 
 
@@ -125,12 +141,10 @@ def test_part_of_a_name_will_do(plug, name, found):
         (("hdmi", None), 'no microphone is called "hdmi". There are:\n  Built-in Audio\n  USB Headset\n'),
         ((None, "d"), "audio.output: .* more than one speaker:\n  Built-in Audio\n  USB Headset\n  HDMI$"),
         (("phone", "hdmi"), '(?s)"Phone" and speaker "HDMI" share no sample rate.*USB Headset'),
-        (("studio", "hdmi"), "from the same sound system"),
     ],
 )
 def test_a_bad_choice_lists_the_others(plug, names, message):
-    odd = [device("Phone", (1,), rates=[8000]), device("Studio", (2,), host=1)]
-    plug(BUILT_IN, HEADSET, device("HDMI", (), (2,)), *odd)
+    plug(BUILT_IN, HEADSET, device("HDMI", (), (2,)), device("Phone", (1,), rates=[8000]))
     with pytest.raises(S2SError, match=message):
         LocalAudio(*names)
 
@@ -156,7 +170,7 @@ def test_a_device_with_one_format_gets_it(plug, rates, channels):
     audio.run(call)
     assert audio.rate == call.heard[0].rate == max(rates)
     assert call.heard[0].samples == pytest.approx([0.2] * (audio.rate // 100))
-    assert (sd.streams[-1].out == 0.5).all()
+    assert (sd.out == 0.5).all()
 
 
 def test_ctrl_c_frees_the_devices(plug):
@@ -169,10 +183,12 @@ def test_ctrl_c_frees_the_devices(plug):
     assert all(stream.closed.is_set() for stream in sd.streams)
 
 
-def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog):
+@pytest.mark.parametrize("names", [("headset", "headset"), ("headset", "built"), ("built", "headset")])
+def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog, names):
     sd = plug(HEADSET, BUILT_IN)
-    audio = LocalAudio("headset", "headset")
-    monkeypatch.setattr(sound_card, "_STALL_SECONDS", 0.2)
+    audio = LocalAudio(*names)
+    route = str(audio.route)
+    monkeypatch.setattr(streams, "_STALL_SECONDS", 0.2)
     rescan, returns = devices.rescan, [[BUILT_IN], [BUILT_IN]]
 
     def rescan_until_back():
@@ -186,14 +202,14 @@ def test_a_lost_device_is_found_again_by_name(plug, monkeypatch, caplog):
 
     monkeypatch.setattr(devices, "rescan", rescan_until_back)
     audio.run(FakeCall(script))
-    assert audio.route.microphone.index == 1
-    assert {name for stream in sd.streams for name in stream.names} == {"USB Headset"}
+    assert str(audio.route) == route
+    assert [stream.name for stream in sd.streams] == [stream.name for stream in sd.streams[:2]] * 4
 
 
 def test_a_device_that_stays_away_is_named_once_and_waited_for(plug, monkeypatch, caplog):
     sd = plug(HEADSET, BUILT_IN)
     audio = LocalAudio("headset")
-    monkeypatch.setattr(sound_card, "_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(streams, "_STALL_SECONDS", 0.2)
     monkeypatch.setattr(sound_card, "_MAX_RETRY_SECONDS", 0.002)
     sd.plugged = [BUILT_IN]
     call, tries = FakeCall(lambda blocks: True), []
@@ -222,12 +238,22 @@ def test_a_dormant_call_is_spared_a_steady_room_and_loses_nothing_when_it_stirs(
     assert steps[:12] == [0] * 11 + [71]  # 0.7 s from before, and the newest block
 
 
-def test_dropouts_grow_the_buffers_up_to_a_limit(plug):
+def test_one_dropout_that_is_reported_many_times_counts_once(plug, monkeypatch):
+    monkeypatch.setattr(sound_card, "_SAME_DROPOUT", 3600)
+    sd = plug(BUILT_IN)
+    audio = LocalAudio(echo_cancellation=False)
+    sd.dropping = True
+    audio.run(FakeCall(lambda blocks: blocks == 30))
+    assert {stream.latency for stream in sd.streams} == {sound_card._LATENCIES[0]}
+
+
+def test_dropouts_grow_the_buffers_up_to_a_limit(plug, monkeypatch):
+    monkeypatch.setattr(sound_card, "_SAME_DROPOUT", 0)
     sd = plug(BUILT_IN)
     audio = LocalAudio(echo_cancellation=False)
     sd.streams, sd.dropping = [], True
     audio.run(FakeCall(lambda blocks: blocks == 30))
-    assert [stream.latency for stream in sd.streams] == list(sound_card._LATENCIES)
+    assert [stream.latency for stream in sd.streams[::2]] == list(sound_card._LATENCIES)
 
 
 @pytest.mark.parametrize(("level", "warnings"), [(0.0, 1), (0.001, 0)])

@@ -63,7 +63,7 @@ def tell_story(start, *overrides):
     stages = ["turn.type=text", "llm.type=s2s_pipelines.bench.stages:FixedLLM"]
     greeting = f"conversation.greeting={STORY * 3}"
     process = start(sound_card.__file__, *stages, greeting, *overrides, stdout=subprocess.PIPE)
-    return map(json.loads, process.stdout)
+    return process, map(json.loads, process.stdout)
 
 
 def until(events, wanted):
@@ -100,7 +100,11 @@ def person(request, tmp_path, steady_voice):
 
 
 def test_it_never_interrupts_itself_but_a_person_can(card, start, person):
-    events = tell_story(start)
+    process, events = tell_story(start)
+    assert spoken_for(10, events) == {"kind": "Played", "seconds": 10}
+    process.send_signal(signal.SIGSTOP)  # a dropout
+    time.sleep(0.3)
+    process.send_signal(signal.SIGCONT)
     assert spoken_for(25, events) == {"kind": "Played", "seconds": 25}
 
     card.speak(person)
@@ -112,7 +116,7 @@ def test_it_never_interrupts_itself_but_a_person_can(card, start, person):
 
 
 def test_without_cancellation_the_same_card_makes_it_hear_itself(start):
-    events = tell_story(start, "audio.echo_cancellation=false")
+    _, events = tell_story(start, "audio.echo_cancellation=false")
     assert spoken_for(25, events) == {"kind": "ActivityChanged", "activity": "hearing"}
 
 
@@ -167,8 +171,8 @@ def test_a_frozen_sound_server_is_reported(card, start):
 def test_a_sound_server_that_freezes_before_the_stream_opens_is_reported(card, start):
     script = f"""
 import os, signal
-from s2s.transports.local import sound_card
-audio, sound_card._call_with_timeout.__defaults__ = sound_card.LocalAudio("pulse", "pulse"), (1,)
+from s2s.transports.local import sound_card, streams
+audio, streams.call_with_timeout.__defaults__ = sound_card.LocalAudio("pulse", "pulse"), (1,)
 os.kill({card.server.pid}, signal.SIGSTOP)
 audio._test_devices()
 """
