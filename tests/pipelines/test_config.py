@@ -11,6 +11,7 @@ from s2s import S2SError
 from s2s_pipelines import Assistant
 from s2s_pipelines.config import ConfigError, as_yaml, hardware, load_config
 from s2s_pipelines.config.hardware import Hardware
+from s2s_pipelines.config.reading import read_overrides
 
 ROOT = Path(__file__).parents[2]
 REMOTE = 'llm: {type: openai, base_url: "http://127.0.0.1:1/v1", model: m'
@@ -100,6 +101,41 @@ def test_set_takes_text_as_typed_and_in_any_order(load):
     )
     assert (config.tts.options, config.conversation.instructions) == ({"seed": 7}, words)
     assert config.conversation.language == "no"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "both"),
+    [
+        ("mqtt.prefix=hall", "mqtt={port: 1884}", "mqtt={prefix: hall, port: 1884}"),
+        ("mqtt={prefix: hall}", "mqtt={}", "mqtt={prefix: hall}"),
+        ("mqtt.password=secret", "mqtt={host: nas}", "mqtt={password: secret, host: nas}"),
+        ("tts.seed=7", "tts=qwen3", "tts={type: qwen3, seed: 7}"),
+        ("tts=qwen3", "tts={seed: 7}", "tts={type: qwen3, seed: 7}"),
+        ("llm.fallback.model=m", "llm={fallback: openai}", "llm.fallback={type: openai, model: m}"),
+        ("tools.mcp.a.url=x", "tools={mcp: {b: {url: y}}}", "tools.mcp={a: {url: x}, b: {url: y}}"),
+    ],
+)
+def test_no_set_discards_another(first, second, both):
+    assert read_overrides([first, second]) == read_overrides([second, first]) == read_overrides([both])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("tts={type: qwen3, seed: 7}", "tts={type: piper}"),
+        ("llm.fallback.model=m", "llm.fallback=null"),
+        ("skills=[timers]", "skills=[]"),
+        ("mqtt={host: nas, password: secret}", "mqtt={host: other}"),
+    ],
+)
+def test_a_set_that_contradicts_another_replaces_it(first, second):
+    assert read_overrides([first, second]) == read_overrides([second])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_list_and_a_mapping_for_one_key_are_refused(order):
+    with pytest.raises(ConfigError, match="--set tools"):
+        read_overrides(["tools.mcp.a.url=x", "tools=[home.py]"][::order])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from s2s_pipelines.config.values import ConfigText, Key, map_values
 
 log = logging.getLogger(__name__)
 
-_ADDRESSES = {"base_url": OPENAI, "url": "", "host": "127.0.0.1"}  # each key and its default
+ADDRESSES = {"base_url": OPENAI, "url": "", "host": "127.0.0.1"}  # each key and its default
 _NOT_SECRET = {
     ("mqtt", "tools"),
     ("mqtt", "private_key"),
@@ -59,7 +59,7 @@ def inheritable(below: dict[str, Any], above: dict[str, Any], place: Key) -> dic
     """What a layer inherits from the one below. If it names another server, it inherits no credentials."""
     moved = any(
         _origin(above[key]) != _origin(below.get(key, default))
-        for key, default in _ADDRESSES.items()
+        for key, default in ADDRESSES.items()
         if key in above
     )
     if not moved or place[0] in ("server", "pronounce"):

@@ -10,7 +10,9 @@ import yaml
 
 from s2s import S2SError
 from s2s.text import decode_text
+from s2s_pipelines.config import credentials
 from s2s_pipelines.config.schema import ConfigError
+from s2s_pipelines.config.values import Key
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +93,24 @@ def read_overrides(overrides: list[str]) -> dict[str, Any]:
         # Anything but a list, a mapping or a plain scalar is text as typed, colons and all.
         structured = text[:1] + text[-1:] in ("[]", "{}")
         plain = any(re.fullmatch(form, text) for form in list(_SCALARS.values())[:4])
-        section[name] = _parse(text, f"--set {key}") if text and (structured or plain) else text
+        value = _parse(text, f"--set {key}") if text and (structured or plain) else text
+        section[name] = _combine(section.get(name), value, tuple(path))
     return result
+
+
+def _combine(earlier: Any, later: Any, key: Key) -> Any:
+    """Two `--set` values of one key. Mappings are merged, as a file's are with those of its preset."""
+    if earlier in (None, {}) or later is None or dict not in (type(earlier), type(later)):
+        return later
+    earlier, later = ({"type": value} if isinstance(value, str) else value for value in (earlier, later))
+    if not (isinstance(earlier, dict) and isinstance(later, dict)):
+        name = ".".join(map(str, key))
+        raise ConfigError(f"--set {name}: it is set both to a mapping and to a single value or a list")
+    if "type" in earlier and later.get("type", earlier["type"]) != earlier["type"]:
+        return later  # the options were another handler's
+    if earlier.keys() & later.keys() & credentials.ADDRESSES.keys():
+        earlier = credentials.inheritable(earlier, later, key)
+    return earlier | {name: _combine(earlier.get(name), value, (*key, name)) for name, value in later.items()}
 
 
 def _tidy(text: str) -> str:
