@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from s2s.audio.arrays import join, small_pieces
+from s2s.audio.arrays import small_pieces
 from s2s.audio.polyphase import PolyphaseFilter
 from s2s.messages import Audio, Samples
 
 LISTENING_RATE = 16_000  # what the VAD, turn and STT stages get
+_PCM16_STEP = np.float32(1 / 32768)
 
 
 def silence(count: int) -> Samples:
@@ -14,8 +15,7 @@ def silence(count: int) -> Samples:
 
 
 def from_pcm16(data: bytes) -> Samples:
-    pieces = [piece / np.float32(32768) for piece in small_pieces(np.frombuffer(data, "<i2"))]
-    return pieces[0] if len(pieces) == 1 else join(pieces)
+    return np.frombuffer(data, "<i2") * _PCM16_STEP
 
 
 def to_pcm16(samples: Samples) -> bytes:

@@ -18,7 +18,7 @@ _MAX_PIECES = 8  # a longer array is rare enough to be worth a release
 
 def join(parts: Sequence[Samples]) -> Samples:
     """Like `np.concatenate`: the result is a new float32 array."""
-    buffers = [np.ascontiguousarray(part, np.float32).data for part in parts]
+    buffers = [np.asarray(part, np.float32).tobytes() for part in parts]  # `.data` is slower for short ones
     return np.frombuffer(bytearray().join(buffers), np.float32)
 
 

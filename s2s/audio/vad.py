@@ -51,7 +51,7 @@ class FrameVAD(Handler[Audio, Speech], Generic[State]):
         """One frame of each stream."""
         # Each numpy call releases the GIL, which is slow to get back on a busy server. So there are few of
         # them, and no np.stack, which releases it for every row.
-        rows = np.frombuffer(b"".join(frame.data for frame in frames), np.float32).reshape(len(frames), -1)
+        rows = np.frombuffer(b"".join(frame.tobytes() for frame in frames), np.float32).reshape(len(frames), -1)
         powers = np.vecdot(rows, rows).tolist()
         if not math.isfinite(sum(powers)):  # one NaN would stay in a recurrent model for the rest of the call
             return self.score(streams, list(np.nan_to_num(rows).clip(-1, 1)))

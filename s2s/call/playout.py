@@ -229,6 +229,8 @@ class Speaker:
         """
         source = self._source
         samples = source[1].take(count, late or None) if source else silence(0)
+        if not len(samples):
+            return silence(count)
         return samples if len(samples) == count else join([samples, silence(count - len(samples))])
 
     def take(self, count: int, reply_id: str, ran_dry: bool | None = None) -> Samples:

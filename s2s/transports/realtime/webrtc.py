@@ -35,6 +35,7 @@ from s2s.transports.ticker import shared_ticker
 
 FRAME = RATE // 50  # 20 ms
 _DECODED = AudioFormat("pcm16", 48_000)  # what the Opus decoder gives
+_RTP_TIME_BASE = Fraction(1, _DECODED.rate)  # aiortc is slow to convert from any other
 _JITTER_BUFFER = 0.06  # seconds; a browser is taken to hide a packet that is less late than this
 # Seconds without a packet. A browser that sends no audio still sends a report every 5 or so.
 PEER_TIMEOUT = 15.0
@@ -131,7 +132,7 @@ class SpeakerTrack(MediaStreamTrack):
             self._position += int(late * RATE) // FRAME * FRAME
         was_behind, self._behind = self._behind, late > _JITTER_BUFFER
         packet = self._encode(self._read(FRAME, self._behind and not was_behind))
-        packet.pts, packet.time_base = self._position, Fraction(1, RATE)
+        packet.pts, packet.time_base = self._position * _DECODED.rate // RATE, _RTP_TIME_BASE
         self._position += FRAME
         return packet
 

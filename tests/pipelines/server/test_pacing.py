@@ -40,7 +40,7 @@ def test_the_track_is_silent_between_replies_and_clean_after():
         track = SpeakerTrack(lambda *_: next(frames), lambda: 0, lambda _: asyncio.sleep(0))
         for _ in range(70):
             packet = await track.recv()
-            microphone.take(RtpPacket(timestamp=2 * packet.pts, payload=bytes(packet)))
+            microphone.take(RtpPacket(timestamp=packet.pts, payload=bytes(packet)))
 
     peaks = []
     microphone = Microphone(lambda pcm16, _: peaks.append(round(float(np.abs(from_pcm16(pcm16)).max()), 1)))
