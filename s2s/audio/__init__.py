@@ -7,7 +7,8 @@ from s2s.audio.polyphase import PolyphaseFilter
 from s2s.messages import Audio, Samples
 
 LISTENING_RATE = 16_000  # what the VAD, turn and STT stages get
-_PCM16_STEP = np.float32(1 / 32768)
+# As arrays, since numpy takes longer to convert a number than to apply it to a packet.
+_PCM16_SCALE, _PCM16_MIN, _PCM16_MAX = (np.array(it, np.float32) for it in (32768, -32768, 32767))
 
 
 def silence(count: int) -> Samples:
@@ -15,12 +16,12 @@ def silence(count: int) -> Samples:
 
 
 def from_pcm16(data: bytes) -> Samples:
-    return np.frombuffer(data, "<i2") * _PCM16_STEP
+    return np.frombuffer(data, "<i2") / _PCM16_SCALE
 
 
 def to_pcm16(samples: Samples) -> bytes:
     return b"".join(
-        np.minimum(np.maximum(np.rint(piece * 32768), -32768), 32767).astype("<i2").tobytes()
+        np.minimum(np.maximum(np.rint(piece * _PCM16_SCALE), _PCM16_MIN), _PCM16_MAX).astype("<i2").tobytes()
         for piece in small_pieces(samples)
     )
 

@@ -22,6 +22,11 @@ def join(parts: Sequence[Samples]) -> Samples:
     return np.frombuffer(bytearray().join(buffers), np.float32)
 
 
+def copy(samples: NDArray[Any]) -> Samples:
+    """A new, flat float32 array."""
+    return np.frombuffer(bytearray(np.asarray(samples, np.float32).tobytes()), np.float32)
+
+
 def small_pieces(array: NDArray[Any]) -> list[NDArray[Any]]:
     """Views that numpy can each work on without releasing the GIL, or else the whole array."""
     if not _PIECE_SIZE < len(array) <= _PIECE_SIZE * _MAX_PIECES:

@@ -9,14 +9,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from s2s.audio.arrays import join
 from s2s.messages import Samples
 
 _ZERO_CROSSINGS = 16  # on each side of the sinc
 _MAX_PHASES = 1024  # an odd ratio, such as 44,101 to 16,000, uses the nearest of this many
 _MAX_SIMPLE_RATIO = 6
 _BLOCK_PERIODS = 8  # a product for each period would cost more in overhead than in arithmetic
-_MAX_BLOCKS = 64  # in one product, since a larger one would wake BLAS's threads
+_MAX_BLOCKS = 128  # in one product, since a larger one would wake BLAS's threads
 _BATCH_SIZE = 65_536  # input samples copied at a time, so that a long chunk needs little memory
 
 
@@ -27,36 +26,37 @@ class PolyphaseFilter:
         self._down, self._up = Fraction(source_rate, rate).as_integer_ratio()
         self._simple = max(self._down, self._up) <= _MAX_SIMPLE_RATIO
         self._reach, self._taps = _taps(self._down, self._up, self._simple)
-        self._held = np.zeros(self._reach, np.float32)
-        self._offset = 0  # of the next output after `_held[_reach]`, in 1/up of an input sample
+        self._held = bytes(4 * self._reach)  # float32 samples; bytes are quicker to join and cut than arrays
+        self._offset = 0  # of the next output after the first `_reach` held, in 1/up of an input sample
 
     def convert(self, samples: Samples) -> Samples:
-        held = join([self._held, samples])
-        usable = max(0, len(held) - 2 * self._reach)
+        held = self._held + samples.tobytes()
+        usable = max(0, len(held) // 4 - 2 * self._reach)
         output = self._by_blocks(held, usable) if self._simple else self._by_lookup(held, usable)
         used, self._offset = divmod(self._offset + len(output) * self._down, self._up)
-        self._held = held[used:].copy()  # a view would keep the whole chunk alive
+        self._held = held[4 * used :]
         return output
 
     def flush(self) -> Samples:
-        owed = ((len(self._held) - self._reach) * self._up - self._offset) / self._down
+        owed = ((len(self._held) // 4 - self._reach) * self._up - self._offset) / self._down
         return self.convert(np.zeros(self._reach + _MAX_SIMPLE_RATIO, np.float32))[: max(0, round(owed))]
 
-    def _by_blocks(self, held: Samples, usable: int) -> Samples:
+    def _by_blocks(self, held: bytes, usable: int) -> Samples:
         """For a simple ratio, as most microphones have: one matrix turns inputs into a block of outputs."""
         periods = usable // self._down
-        blocks, (width, outputs) = -(-periods // _BLOCK_PERIODS), self._taps.shape
-        padded = held.tobytes() + bytes(4 * width)  # the last block may be partial
+        blocks, width = -(-periods // _BLOCK_PERIODS), len(self._taps)
+        padded = held + bytes(4 * width)  # the last block may be partial
         windows = np.ndarray(
             (blocks, width), np.float32, padded, strides=(4 * _BLOCK_PERIODS * self._down, 4)
         )
-        output = np.empty((blocks, outputs), np.float32)
-        for first in range(0, blocks, _MAX_BLOCKS):
-            batch = slice(first, first + _MAX_BLOCKS)
-            windows[batch].dot(self._taps, output[batch])
+        if blocks <= _MAX_BLOCKS:
+            output: Samples = windows.dot(self._taps)
+        else:
+            batches = np.split(windows, range(_MAX_BLOCKS, blocks, _MAX_BLOCKS))
+            output = np.concatenate([batch.dot(self._taps) for batch in batches])
         return output.ravel()[: periods * self._up]
 
-    def _by_lookup(self, held: Samples, usable: int) -> Samples:
+    def _by_lookup(self, held: bytes, usable: int) -> Samples:
         phases, width = self._taps.shape
         windows = np.ndarray((usable, width), np.float32, held, strides=(4, 4))
         positions = range(self._offset, usable * self._up, self._down)

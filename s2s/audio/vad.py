@@ -7,8 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from s2s.audio import LISTENING_RATE, silence
-from s2s.audio.arrays import join
+from s2s.audio import LISTENING_RATE
 from s2s.audio.level import Leveller
 from s2s.errors import S2SError
 from s2s.handler import Handler
@@ -51,7 +50,9 @@ class FrameVAD(Handler[Audio, Speech], Generic[State]):
         """One frame of each stream."""
         # Each numpy call releases the GIL, which is slow to get back on a busy server. So there are few of
         # them, and no np.stack, which releases it for every row.
-        rows = np.frombuffer(b"".join(frame.tobytes() for frame in frames), np.float32).reshape(len(frames), -1)
+        rows = np.frombuffer(b"".join(frame.tobytes() for frame in frames), np.float32).reshape(
+            len(frames), -1
+        )
         powers = np.vecdot(rows, rows).tolist()
         if not math.isfinite(sum(powers)):  # one NaN would stay in a recurrent model for the rest of the call
             return self.score(streams, list(np.nan_to_num(rows).clip(-1, 1)))
@@ -67,12 +68,18 @@ class FrameStream:
     def __init__(self, vad: FrameVAD[Any]) -> None:
         self.state = vad.new_state()
         self.leveller = Leveller(vad.frame_size)
-        self.rest = silence(0)  # less than a frame
-        self._size = vad.frame_size
+        self.missing = self._size = vad.frame_size  # samples, until the next frame is whole
+        self._rest = bytearray()  # bytes are quicker to join and cut than arrays
 
-    def cut(self, samples: Samples) -> Samples:
-        """The frames that are now whole, a row each."""
-        joined = join([self.rest, samples])
-        end = len(joined) - len(joined) % self._size
-        self.rest = joined[end:]
-        return joined[:end].reshape(-1, self._size)
+    @property
+    def rest(self) -> Samples:
+        """Less than a frame."""
+        return np.frombuffer(self._rest, np.float32)
+
+    def cut(self, samples: Samples) -> list[Samples]:
+        """The frames that are now whole."""
+        joined = self._rest + np.asarray(samples, np.float32).tobytes()
+        count, left = divmod(len(joined) // 4, self._size)
+        self._rest, self.missing = joined[4 * count * self._size :], self._size - left
+        samples = np.frombuffer(joined, np.float32)
+        return [samples[index * self._size : (index + 1) * self._size] for index in range(count)]

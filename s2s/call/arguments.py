@@ -9,7 +9,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from s2s import events
-from s2s.audio.arrays import join
+from s2s.audio.arrays import copy
 from s2s.call.stages import Stages
 from s2s.call.text_only import TEXT_ONLY
 from s2s.errors import Refused, S2SError, SettingError
@@ -95,12 +95,12 @@ def mono_audio(audio: Audio, method: str) -> Audio:
     if samples.ndim != 1 and samples.shape[1:] != (1,):
         raise S2SError(f"Audio.samples must be mono, and not of shape {samples.shape}.")
     if samples.dtype.kind == "f":
-        samples = join([samples.ravel()])
+        samples = copy(samples)
     elif samples.dtype.kind == "i" and samples.dtype.itemsize in (2, 4):
-        samples = samples.astype(np.float32) / np.float32(2 ** (8 * samples.dtype.itemsize - 1))
+        samples = samples.ravel().astype(np.float32) / np.float32(2 ** (8 * samples.dtype.itemsize - 1))
     else:
         raise S2SError(f"Audio.samples must be floats in [-1, 1], int16 or int32, and not {samples.dtype}.")
-    return Audio(samples.ravel(), int(audio.rate))
+    return Audio(samples, int(audio.rate))
 
 
 def _all_are(kind: type, values: object) -> bool:

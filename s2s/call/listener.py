@@ -39,7 +39,7 @@ class Listener(Protocol):
     """It works until its job is cancelled."""
 
     @property
-    def seconds_done(self) -> float:
+    def samples_done(self) -> int:
         """Of the audio that it was given."""
 
     @property
@@ -56,7 +56,7 @@ class ChainListener:
     seconds_to_next_frame = 0.0  # only the handler knows its frames
 
     def __init__(self, job: Job, links: list[Link], receiver: Receiver) -> None:
-        self.seconds_done = 0.0
+        self.samples_done = 0
         self._input: Channel[Samples | Command] = Channel(sys.maxsize)  # the call limits it
         job.on_cancel(lambda: self._input.close(discard=True))
         Chain(job, links, self._items(receiver), receiver.deliver, receiver.ended, receiver.recovered)
@@ -70,7 +70,7 @@ class ChainListener:
                 yield item
             else:
                 yield Audio(silence(len(item)) if receiver.muted() else item, LISTENING_RATE)
-                self.seconds_done += len(item) / LISTENING_RATE
+                self.samples_done += len(item)
 
 
 class SharedListener:
@@ -85,12 +85,12 @@ class SharedListener:
         self._notify = notify
 
     @property
-    def seconds_done(self) -> float:
-        return (self.frames_done * self._frame_size + len(self.stream.rest)) / LISTENING_RATE
+    def samples_done(self) -> int:
+        return (self.frames_done + 1) * self._frame_size - self.stream.missing
 
     @property
     def seconds_to_next_frame(self) -> float:
-        return (self._frame_size - len(self.stream.rest)) / LISTENING_RATE
+        return self.stream.missing / LISTENING_RATE
 
     def put(self, item: Samples | Command) -> None:
         self.items.extend([item] if callable(item) else self.stream.cut(item))

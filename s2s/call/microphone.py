@@ -61,7 +61,7 @@ class Microphone:
         self._overdue_at = 0.0  # when the client counts as having stopped sending
         self._waiting: deque[tuple[Speech, float] | WakeWord | Command] = deque()  # past the VAD
         # Each of these counters is written by one thread at a time.
-        self._seconds_received = self._seconds_detected = self._seconds_due = self._seconds_handled = 0.0
+        self._samples_received = self._samples_detected = self._samples_due = self._samples_handled = 0
         self._commands_received = self._commands_done = 0
         self._wake_words_detected = self._wake_words_handled = 0
         receiver = Receiver(
@@ -72,12 +72,13 @@ class Microphone:
     # From the transport
 
     def hear(self, audio: Audio) -> None:
-        check_backlog(self.backlog + audio.seconds)
+        seconds = audio.seconds
+        check_backlog(self.backlog + seconds)
         self._unflushed = True
-        self._overdue_at = self._clock.now() + min(audio.seconds, 1.0) + JITTER_SECONDS
+        self._overdue_at = self._clock.now() + min(seconds, 1.0) + JITTER_SECONDS
         with self._input_lock:
             samples = self._resampler.convert(audio)
-            self._seconds_received += len(samples) / LISTENING_RATE
+            self._samples_received += len(samples)
             if self._tap:
                 self._tap.arrived(len(samples))
             self._listener.put(silence(len(samples)) if self.muted else samples)
@@ -102,8 +103,8 @@ class Microphone:
     @property
     def backlog(self) -> float:
         """Seconds of audio that are not yet dealt with, apart from a batch that is still filling."""
-        before_vad = self._seconds_received - self._listener.seconds_done
-        return round(before_vad + max(0.0, self._seconds_due - self._seconds_handled), 6)
+        before_vad = self._samples_received - self._listener.samples_done
+        return (before_vad + max(0, self._samples_due - self._samples_handled)) / LISTENING_RATE
 
     @property
     def seconds_to_next_frame(self) -> float:
@@ -122,14 +123,15 @@ class Microphone:
     def _on_detected(self, item: Speech | WakeWord | Command) -> None:
         if isinstance(item, Speech):
             self._waiting.append((item, self._clock.now()))
-            self._seconds_detected += item.audio.seconds
+            self._samples_detected += len(item.audio.samples)
             low, high, seconds = self.batching
-            if low <= item.probability < high and self._seconds_detected - self._seconds_handled < seconds:
+            waiting = (self._samples_detected - self._samples_handled) / LISTENING_RATE
+            if low <= item.probability < high and waiting < seconds:
                 return
         else:
             self._wake_words_detected += isinstance(item, WakeWord)
             self._waiting.append(item)
-        self._seconds_due = self._seconds_detected
+        self._samples_due = self._samples_detected
         self._thread.wake()
 
     # On the call's thread
@@ -141,7 +143,7 @@ class Microphone:
         item = self._waiting.popleft()
         if isinstance(item, tuple):
             hear(*item)
-            self._seconds_handled += item[0].audio.seconds
+            self._samples_handled += len(item[0].audio.samples)
         elif isinstance(item, WakeWord):
             on_wake_word()
             self.dormant = False

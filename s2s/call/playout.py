@@ -152,6 +152,8 @@ class Playout:
                 if self._played and self._playing:
                     self._refilling = True
                 return silence(0)
+            if self._buffered >= _MAX_BUFFER_SECONDS * self._rate:  # the writer may be waiting
+                self._changed.notify_all()
             samples = self._apply_fade(self._pop(min(count, self._buffered)))
             if self._on_played:
                 self._on_played(samples, ran_dry)
@@ -162,7 +164,6 @@ class Playout:
             if self._played == len(samples):  # after counting, since `position` is read without the lock
                 self._notify("sounding")
             self._show_text()
-            self._changed.notify_all()
             self._end_if_drained()
             return samples
 

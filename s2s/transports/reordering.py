@@ -20,7 +20,10 @@ class Reorderer(Generic[Packet]):
     def put(self, sequence_number: int, packet: Packet) -> None:
         if self._next is None:
             self._next = sequence_number
-        if not 0 < (self._next - sequence_number) % 2**16 <= _MAX_LATE:
+        if sequence_number == self._next and not self._waiting:  # as nearly all are
+            self._next = (sequence_number + 1) % 2**16
+            self._deliver(packet)
+        elif not 0 < (self._next - sequence_number) % 2**16 <= _MAX_LATE:
             self._waiting[sequence_number] = packet
             self._release(self._window)
 
