@@ -67,7 +67,7 @@ class Connection(asyncio.Protocol, asyncio.Transport):
         self._protocol = asyncio.Protocol()
         self._connected = False
         self._expected: Wait | None = Wait.SEND_HEADERS
-        self._output_is_stuck = self._input_is_paused = False
+        self.output_is_stuck = self._input_is_paused = False
         self._unparsed = bytearray()
         self._parse_is_scheduled = False
         self._budget = TimeBudget()
@@ -79,7 +79,7 @@ class Connection(asyncio.Protocol, asyncio.Transport):
 
     def _report_wait(self) -> None:
         if self._connected:
-            stuck = self._output_is_stuck or self._transport.is_closing()  # a close waits for the output
+            stuck = self.output_is_stuck or self._transport.is_closing()  # a close waits for the output
             self._on_wait(self, Wait.READ if stuck else self._expected)
 
     # From the event loop
@@ -106,12 +106,12 @@ class Connection(asyncio.Protocol, asyncio.Transport):
         self.close()
 
     def pause_writing(self) -> None:
-        self._output_is_stuck = True
+        self.output_is_stuck = True
         self._report_wait()
         self._protocol.pause_writing()
 
     def resume_writing(self) -> None:
-        self._output_is_stuck = False
+        self.output_is_stuck = False
         self._report_wait()
         self._protocol.resume_writing()
 

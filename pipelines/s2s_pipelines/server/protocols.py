@@ -96,7 +96,7 @@ class LimitedWebSocket(WebSocketsSansIOProtocol):
         self._take = take
 
     def send_now(self, message: str) -> bool:
-        if self.conn.state is not State.OPEN or not self.writable.is_set():
+        if self.conn.state is not State.OPEN or self.transport.output_is_stuck:
             return False
         self.conn.send_text(message.encode())
         self.transport.write(b"".join(self.conn.data_to_send()))
