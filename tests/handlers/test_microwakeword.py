@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from s2s import Audio, Job, S2SError, WakeWord
-from s2s.audio import resample
+from s2s.audio import resample, to_pcm16
 from s2s.testing import check_handler
 from s2s_pipelines.bench.stages import FixedTTS
 from s2s_pipelines.config import load_config
@@ -51,6 +51,24 @@ def test_each_word_counts_once_and_calls_share_nothing(speak):
     assert detections(detector, jarvis, other, alexa, jarvis) == 3
     assert detections(make_handler("wake.microwakeword", threshold=0.9999), jarvis) == 0
     check_handler(detector, "wake", inputs=(frames(jarvis), frames(other)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [160, 4800, 100_000])
+def test_the_word_is_marked_where_the_librarys_own_loop_finds_it(speak, size):
+    import pymicro_wakeword as library
+
+    samples = np.pad(speak("And now, hey Jarvis.").samples, 16_000)
+    model, frontend = (
+        library.MicroWakeWord.from_builtin(library.Model.HEY_JARVIS),
+        library.MicroWakeWordFeatures(),
+    )
+    verdicts = [model.process_streaming(step) for step in frontend.process_streaming(to_pcm16(samples))]
+    found = (verdicts.index(True) + 3) * 160  # the first step of features takes 30 ms
+    parts = (Audio(samples[start : start + size], 16_000) for start in range(0, len(samples), size))
+    heard = list(make_handler("wake.microwakeword").process(parts, Job()))
+    marked = sum(len(audio.samples) for audio in heard[: heard.index(WakeWord())])
+    assert 0 <= marked - found < min(size, 1600)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from importlib.metadata import distribution
@@ -15,14 +16,17 @@ from s2s import Audio, Handler, Job, SettingError, WakeWord
 from s2s.audio import to_pcm16
 from s2s_handlers._shared.hub import read_json
 
-_PIECE = 1600  # samples, so that a long upload's wake word is marked near its place
+_PIECE = 16_000  # samples that are passed on at once, at most; each piece wakes the VAD's thread
+_SPAN = 1600  # samples, within which a wake word is marked at its place
+_FEATURES_PER_STEP = 40
 _REST_SECONDS = 0.5  # the score stays high for a moment, and must then be low for this long to count again
-_TRIAL = """
+_TRIAL = f"""
 import sys, pymicro_wakeword as library
 model = library.MicroWakeWord.from_builtin(library.Model.ALEXA)
 model.model_path = sys.argv[1].encode()
 model.reset()
-sys.exit(model.lib.TfLiteTensorByteSize(model.input_tensor) != 40 * model.stride)  # 40 features a step
+sizes = [model.lib.TfLiteTensorByteSize(tensor) for tensor in (model.input_tensor, model.output_tensor)]
+sys.exit(sizes != [{_FEATURES_PER_STEP} * model.stride, 1])
 """
 
 
@@ -57,16 +61,22 @@ class MicroWakeWord(Handler[Audio, Audio | WakeWord]):
     def process(self, items: Iterator[Audio], job: Job) -> Iterator[Audio | WakeWord]:
         with ExitStack() as opened:
             # A model keeps its memory of the sound inside itself, so each call loads its own: about 60 kB.
-            models = [opened.enter_context(closing(self._open(manifest))) for manifest in self._manifests]
+            scorers = [_Scorer(opened.enter_context(closing(self._open(it)))) for it in self._manifests]
             frontend = self._library.MicroWakeWordFeatures()
             resting = 0.0
             for audio in _in_pieces(items):
-                steps = frontend.process_streaming(to_pcm16(np.nan_to_num(audio.samples)))
-                verdicts = [model.process_streaming(step) for step in steps for model in models]
-                yield audio
-                if any(verdicts) and resting <= 0:
-                    yield WakeWord()
-                resting = _REST_SECONDS if any(verdicts) else resting - audio.seconds
+                pcm, passed_on = to_pcm16(np.nan_to_num(audio.samples)), 0
+                for start in range(0, len(audio.samples), _SPAN):
+                    end = min(start + _SPAN, len(audio.samples))
+                    features = list(frontend.process_streaming(pcm[2 * start : 2 * end]))
+                    verdicts = [scorer.hears_word(features) for scorer in scorers]
+                    if any(verdicts) and resting <= 0:
+                        yield Audio(audio.samples[passed_on:end], audio.rate)
+                        yield WakeWord()
+                        passed_on = end
+                    resting = _REST_SECONDS if any(verdicts) else resting - (end - start) / audio.rate
+                if passed_on < len(audio.samples):
+                    yield Audio(audio.samples[passed_on:], audio.rate)
 
     def _open(self, manifest: _Manifest) -> Any:
         return self._library.MicroWakeWord(
@@ -82,6 +92,30 @@ class MicroWakeWord(Handler[Audio, Audio | WakeWord]):
     @classmethod
     def extras(cls, options: Mapping[str, Any]) -> Sequence[str]:
         return ("wake",)
+
+
+class _Scorer:
+    """Runs one of the library's models. The library's own loop costs several times what the model does."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._unscored = b""  # features, as the model takes them
+        self._output = np.zeros(1, model.output_dtype)
+        self._scores: deque[float] = deque(maxlen=model.sliding_window_size)
+
+    def hears_word(self, features: list[np.ndarray]) -> bool:
+        model, runtime, output = self._model, self._model.lib, self._output.ctypes.data
+        quantized = np.rint(np.array(features) / model.input_scale + model.input_zero_point)
+        self._unscored += quantized.astype(model.input_dtype).tobytes()
+        size, window, heard = model.stride * _FEATURES_PER_STEP, model.sliding_window_size, False
+        while len(self._unscored) >= size:
+            runtime.TfLiteTensorCopyFromBuffer(model.input_tensor, self._unscored, size)
+            runtime.TfLiteInterpreterInvoke(model.interpreter)
+            runtime.TfLiteTensorCopyToBuffer(model.output_tensor, output, 1)
+            self._unscored = self._unscored[size:]
+            self._scores.append((self._output.item() - model.output_zero_point) * model.output_scale)
+            heard |= len(self._scores) == window and sum(self._scores) / window > model.probability_cutoff
+        return heard
 
 
 def _in_pieces(items: Iterator[Audio]) -> Iterator[Audio]:

@@ -11,7 +11,7 @@ from s2s.audio import silence
 from s2s.call import commands
 from s2s.call.call import Call
 from s2s.errors import S2SError
-from s2s.messages import Audio
+from s2s.messages import Audio, Samples
 from s2s.transports.local import devices
 from s2s.transports.local.echo import EchoCanceller
 from s2s.transports.local.noise_gate import NoiseGate
@@ -24,8 +24,8 @@ _LATENCIES = (0.02, 0.04, 0.08, 0.16)  # seconds of buffer each way; dropouts mo
 _DROPOUTS, _DROPOUT_WINDOW = 3, 10.0  # this many within this many seconds make the buffers grow
 _SAME_DROPOUT = 0.6  # seconds in which one dropout may shift the pairing several times
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 3.0  # while a lost device is away, which may be all night
-_DORMANT_BLOCKS = 10  # blocks that are taken at once while the call is dormant
-_WAKE_WORD_NAP_SECONDS = 0.3  # the call catches up before the shortest request or `wake_answer` is due
+_STEP_BLOCKS = 10  # are taken at once while the call is dormant, as one step of the noise gate
+_WAKE_WORD_BLOCKS = 30  # with a wake word; the call catches up before a short request or `wake_answer` is due
 _MUTE_BLOCKS = 500  # a live microphone never gives exact zeros for so long
 
 
@@ -77,22 +77,22 @@ class LocalAudio:
         gate: NoiseGate[Block] = NoiseGate()
         mute_for: float = 0
         while not call.closed:
-            step = [streams.read()]
+            blocks = [streams.read()]
             call.greet()  # it acts only once
             if call.dormant:
-                if streams.waiting < _DORMANT_BLOCKS - 1:  # waking for each block costs more than the work
-                    time.sleep(_WAKE_WORD_NAP_SECONDS if call.rules.wake_by_sound else _DORMANT_BLOCKS / 100)
-                step += [streams.read() for _ in range(_DORMANT_BLOCKS - 1)]
-                passed = gate.filter(step, np.concatenate([block.heard for block in step]))
+                count = _WAKE_WORD_BLOCKS if call.rules.wake_by_sound else _STEP_BLOCKS
+                blocks += streams.read_many(count - 1)
+                steps = (blocks[start : start + _STEP_BLOCKS] for start in range(0, count, _STEP_BLOCKS))
+                passed = [block for step in steps for block in gate.filter(step, _heard(step))]
                 if passed and call.rules.wake_by_sound and not self._may_hold_echo(passed):
                     # A television keeps the gate open, and cancelling no echo would cost more than the rest.
-                    call.hear(Audio(np.concatenate([block.heard for block in passed]), self.rate))
+                    call.hear(Audio(_heard(passed), self.rate))
                 else:
                     yield from passed
             else:
-                yield from gate.release() + step
+                yield from gate.release() + blocks
             if mute_for < _MUTE_BLOCKS:
-                mute_for = math.inf if any(block.heard.any() for block in step) else mute_for + len(step)
+                mute_for = math.inf if _heard(blocks).any() else mute_for + len(blocks)
                 if _MUTE_BLOCKS <= mute_for < math.inf:
                     log.warning(
                         'Microphone "%s" is silent. Is it muted, or is this terminal not allowed to use it?',
@@ -130,3 +130,7 @@ class LocalAudio:
         """Open the devices for a moment, playing silence."""
         with Streams(self.route, self._latencies[0], silence).running() as streams:
             streams.read()
+
+
+def _heard(blocks: list[Block]) -> Samples:
+    return np.concatenate([block.heard for block in blocks])

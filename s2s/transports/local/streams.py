@@ -5,6 +5,7 @@ They are not one duplex stream, because on ALSA a single dropout can leave that 
 
 import atexit
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -71,10 +72,11 @@ class Streams:
         buffer[:] = played.repeat(self._route.channels[1])
         self._arrivals.put(("output", played, bool(status)))
 
-    @property
-    def waiting(self) -> int:
-        """About how many blocks `read` could give at once."""
-        return len(self._paired) + self._arrivals.qsize() // 2
+    def read_many(self, count: int) -> list[Block]:
+        """It sleeps until they are there, since waking for each block costs more than the work."""
+        waiting = len(self._paired) + self._arrivals.qsize() // 2
+        time.sleep(max(0, count - waiting) / 100)
+        return [self.read() for _ in range(count)]
 
     def read(self) -> Block:
         while not self._paired:
