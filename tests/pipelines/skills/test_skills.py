@@ -11,7 +11,7 @@ from s2s.call import commands
 from s2s.call.conversation import Scope
 from s2s_pipelines.config import load_config
 from s2s_pipelines.skills import suggestions
-from tests.fakes import quiet, tone
+from tests.fakes import LevelWake, quiet, tone
 from tests.pipelines.skills.rig import ALL, Caller, Chatty, assistant
 from tests.pipelines.tools.rig import Obedient
 from tests.waiting import wait_until
@@ -69,8 +69,9 @@ def test_a_held_reply_never_acts():
         assert caller.ask("How much time is left?") == "You have no timers."
 
 
-def test_a_timer_rings_with_a_sound_behind_a_wake_phrase():
-    with assistant(conversation={"wake_phrase": "hey Jarvis"}) as ours, Caller(ours, speak=True) as caller:
+@pytest.mark.parametrize("sleep", [{"conversation": {"wake_phrase": "hey Jarvis"}}, {"wake": LevelWake}])
+def test_a_timer_rings_with_a_sound_behind_a_wake_phrase_or_word(sleep):
+    with assistant(**sleep) as ours, Caller(ours, speak=True) as caller:
         caller.ask("Set an egg timer for four minutes.")
         (timer,) = caller.shown["timers"]
         assert timer | {"id": ""} == {

@@ -156,6 +156,27 @@ def test_a_dozing_call_hears_the_whole_of_a_wake_phrase(card, start, tmp_path):
     until(events, lambda event: event["kind"] == "Played")
 
 
+def test_a_timer_set_after_the_wake_word_rings_while_it_sleeps(card, start, tmp_path, steady_voice):
+    request = synthesize("Hey Jarvis. Set a timer for five seconds.", voice=steady_voice())
+    write_audio(tmp_path / "person.wav", request)
+    card.environment["XDG_DATA_HOME"] = str(tmp_path)
+    settings = ["turn.type=text", "llm.type=s2s_pipelines.bench.stages:FixedLLM", "skills=[timers]"]
+    settings += ["wake.model=hey_jarvis", "conversation.wake_turns=0", "conversation.greeting=Hi."]
+    events = map(json.loads, start(sound_card.__file__, *settings, stdout=subprocess.PIPE).stdout)
+    until(events, lambda event: event["kind"] == "ReplyEnded")
+    time.sleep(3)  # for it to doze off after the echo of its greeting
+    card.speak(tmp_path / "person.wav")
+
+    def spoke(event):
+        return event["kind"] == "ReplyEnded" and event["text"]
+
+    assert "5 seconds" in until(events, spoke)[-1]["text"]
+    ringing = until(events, spoke)
+    chime, words = (event for event in ringing if event["kind"] == "ReplyEnded")
+    assert (chime["outcome"], words["outcome"]) == ("completed", "completed") and "is done" in words["text"]
+    assert {"kind": "WakeChanged", "awake": True} not in ringing
+
+
 def test_a_frozen_sound_server_is_reported(card, start):
     call = start(
         sound_card.__file__,

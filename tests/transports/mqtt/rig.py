@@ -79,11 +79,11 @@ class Home:
         self._closing.callback(client.disconnect)
         wait_until(lambda: subscribed)
 
-    def assistant(self, conversation=None, opt_in=EVERYTHING, sentences=None, **mqtt):
+    def assistant(self, conversation=None, opt_in=EVERYTHING, sentences=None, wake=None, **mqtt):
         stages = {"vad": LevelVAD, "turn": "text", "stt": LevelSTT, "tts": FixedTTS(delay_ms=0)}
         mqtt = {"port": self.broker.port, **opt_in, **mqtt}
         made = Assistant(
-            "cpu", **stages, llm=self.llm, mqtt=mqtt, conversation=conversation, commands=sentences
+            "cpu", **stages, wake=wake, llm=self.llm, mqtt=mqtt, conversation=conversation, commands=sentences
         )
         return self._closing.enter_context(made)
 

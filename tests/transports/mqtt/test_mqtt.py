@@ -11,7 +11,7 @@ import pytest
 
 from s2s import S2SError, events
 from s2s.transports.mqtt import bridge
-from tests.fakes import fake_overrides, quiet, tone
+from tests.fakes import LevelWake, fake_overrides, quiet, tone
 from tests.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -144,6 +144,22 @@ def test_asleep_it_publishes_no_words(home):
     speak(call, level=0.9)
     assert home.news("s2s/reply", 1, call)["text"] == "Yes?"
     home.sees("s2s/state", "listening")
+    assert not any(b"Hello" in message.payload for message in home.messages)
+
+
+def test_it_speaks_when_told_behind_a_wake_word_and_stays_asleep(home):
+    call = dial(home, home.online(wake=LevelWake), "asleep")
+    speak(call)
+    home.send("s2s/say", "Dinner is ready.")
+    assert home.news("s2s/reply", 1, call) == {
+        "call": call.id,
+        "text": "Dinner is ready.",
+        "outcome": "completed",
+    }
+    home.sees("s2s/state", "asleep")
+    home.send("s2s/ask", "Is it hot?")
+    assert home.news("s2s/reply", 2, call)["text"] == "Heard: Is it hot?"
+    wait_until(lambda: call.dormant)
     assert not any(b"Hello" in message.payload for message in home.messages)
 
 
