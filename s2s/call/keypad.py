@@ -2,6 +2,7 @@
 
 KEYS = frozenset("0123456789*#ABCD")
 MAX_KEYS = 64  # in one turn
+_LABEL = "Keypad: "
 
 
 def is_complete(keys: str) -> bool:
@@ -16,4 +17,10 @@ def entered(keys: str) -> str:
 
 def as_message(keys: str) -> str:
     """A label and not a sentence, which would draw the LLM into answering in English."""
-    return f"Keypad: {keys}"
+    return _LABEL + keys
+
+
+def from_message(text: str) -> str:
+    """The keys, if the message holds nothing else."""
+    keys = text.removeprefix(_LABEL)
+    return keys if keys != text and KEYS.issuperset(keys) else ""

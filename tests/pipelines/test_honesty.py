@@ -22,6 +22,7 @@ SCORES = {
     "Where are my keys?": ("personal", 0.9),
     "What can you do?": ("abilities", 0.9),
     "Next.": ("media", 0.9),
+    "Keypad: 7": ("device", 0.9),
     "Is it busy?": ("live", 0.4),
 }
 
@@ -69,6 +70,14 @@ def test_a_skill_that_missed_a_request_is_not_denied():
 def test_it_lists_only_the_skills_that_are_on():
     (reply,) = talk(honest(Scripted(), skills=["lists"]), "What can you do?")
     assert "keep lists" in reply and "timers" not in reply
+
+
+def test_keys_are_read_back_unless_it_asked_for_a_number():
+    replies = talk(
+        honest(Scripted("Pick a number.", "Seven it is.")), "Keypad: 1*", "Play a game.", "Keypad: 7"
+    )
+    assert replies[0] == "You pressed 1 star. There is no menu, so just tell me what you need."
+    assert replies[2] == "Seven it is."
 
 
 def test_a_bare_next_is_declined_only_if_nothing_came_before_it():

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from s2s import Handler, Job, Message, Prompt, Settings, Text
+from s2s.call import keypad
 from s2s_pipelines.honesty import wording
 from s2s_pipelines.honesty.claims import find_claim, settled
 from s2s_pipelines.honesty.classifier import Classifier, words
@@ -19,6 +20,7 @@ _LONGEST_REQUEST = 300  # characters; a longer text is material to work on, such
 # a head start, so that no gap follows a first clause as short as "Yes,".
 _OPENING_CHARS = 48
 _LANGUAGE_RULE = re.compile(r"\n\nAlways answer in [^\n]*\Z")  # a call adds it if the voice lacks a language
+_ABOUT_NUMBERS = re.compile(r"\b(press|enter|number|how (many|much|old))\b", re.IGNORECASE)
 
 Classify = Callable[[str], tuple[str, float]]
 
@@ -102,7 +104,11 @@ class HonestLLM(Handler[Prompt, Any]):
         system, *history, request = prompt.messages
         earlier = [message.text for message in history if message.role == "assistant"]
         in_scope = job.settings.language in (None, "en") and len(request.text) <= _LONGEST_REQUEST
-        need, score = classify(request.text) if in_scope else ("", 0.0)
+        keys = keypad.from_message(request.text)  # the classifier would take them for a device
+        if keys and in_scope and not _asks_for_a_number(earlier):
+            yield Text(wording.no_menu(keys))
+            return
+        need, score = classify(request.text) if in_scope and not keys else ("", 0.0)
         sure = score >= (_SURE_FOR_TINY if self._tiny else _SURE)
         if sure and not _follows_on(need, request.text, history):
             times_said = sum(reply in self._fixed[need] for reply in earlier)
@@ -119,6 +125,10 @@ class HonestLLM(Handler[Prompt, Any]):
                 if messages is attempts[-1] or not _is_copy(opening[0].text, earlier):
                     yield from _without_claims(chain(opening, parts))
                     return
+
+
+def _asks_for_a_number(replies: Sequence[str]) -> bool:
+    return bool(replies and _ABOUT_NUMBERS.search(replies[-1]))
 
 
 def _follows_on(need: str, request: str, history: Sequence[Message]) -> bool:

@@ -66,6 +66,11 @@ _HINTS = {
 _ABILITIES = {"clock": "tell the time", "timers": "set timers", "lists": "keep lists", "maths": "do sums"}
 
 
+def no_menu(keys: str) -> str:
+    pressed = " ".join({"*": "star", "#": "hash"}.get(key, key) for key in keys)
+    return f"You pressed {pressed}. There is no menu, so just tell me what you need."
+
+
 def fixed_replies(skills: Collection[str]) -> dict[str, tuple[str, ...]]:
     """For each need. Asked what it can do, an LLM would list what other assistants can."""
     abilities = ", ".join(
