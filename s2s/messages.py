@@ -1,8 +1,8 @@
 """What handlers pass to each other. None has a routing id: a queue belongs to one job."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,6 +105,16 @@ class Usage:
     incomplete: bool = False  # a token limit cut the reply short
 
 
+class Expected(Protocol):
+    """The commands that a short turn may be, for an STT that is unsure of it."""
+
+    def hint(self, text: str, confidence: float) -> str:
+        """For a second reading, if this needs one. `confidence` is its tokens' mean log probability."""
+
+    def choose(self, best: str, guesses: Mapping[str, float]) -> str:
+        """`best`, or a guess that makes more sense. Each comes with its log probability."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """What a call or a speech request asks of the handlers. None leaves a handler's own choice."""
@@ -122,4 +132,4 @@ class Settings:
     live_text: bool = False  # the Texts are fragments of one utterance; see Handler.takes_live_text
     tts_options: Mapping[str, Any] = field(default_factory=dict)  # overrides that one TTS understands
     stt_prompt: str | None = None  # names and other words that the STT should expect
-    stt_vocabulary: Mapping[str, str] = field(default_factory=dict)  # the words of commands, by language
+    stt_expects: Callable[[str | None, str], Expected | None] | None = None  # given a call's id and language

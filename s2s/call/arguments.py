@@ -1,7 +1,6 @@
 """Checks of what a program hands to a call, made before it can reach the call's thread."""
 
 import json
-from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -46,9 +45,8 @@ def check_settings(settings: Settings, stages: Stages) -> None:
         raise SettingError("max_tokens", "max_tokens must be a whole number above 0, or None.")
     if not (isinstance(speed, Real) and _MIN_SPEED <= speed <= _MAX_SPEED):
         raise SettingError("speed", f"speed must be a number from {_MIN_SPEED:g} to {_MAX_SPEED:g}.")
-    vocabulary = settings.stt_vocabulary
-    if not (isinstance(vocabulary, Mapping) and _all_are(str, list(vocabulary.values()))):
-        raise SettingError("stt_vocabulary", "stt_vocabulary must map language codes to strings.")
+    if not (settings.stt_expects is None or callable(settings.stt_expects)):
+        raise SettingError("stt_expects", "stt_expects must be a function, or None.")
     if not _all_are(Tool, settings.tools):
         raise SettingError("tools", "tools must be a tuple of s2s.Tool.")
     if settings.speak and stages.text_only:

@@ -22,7 +22,11 @@ from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.vad.silero import SileroVAD
 from s2s_pipelines.bench.call_clips import word_errors
 from s2s_pipelines.config import load_config
-from s2s_pipelines.skills import vocabulary
+from s2s_pipelines.skills.examples import stt_hint
+from s2s_pipelines.skills.hearing import Hearing
+from s2s_pipelines.skills.matching.request import Situation
+from s2s_pipelines.skills.store import Board
+from s2s_pipelines.skills.timers import Timers
 
 SETS = [
     "stt-read-english",
@@ -60,8 +64,12 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--hints", action="store_true", help="give it the skills' words")
     arguments = parser.parse_args()
-    hints = vocabulary(load_config("cpu")) if arguments.hints else {}
-    settings = Settings(last_language="en", stt_vocabulary=hints)
+    hearing = Hearing(stt_hint(load_config("cpu")), Situation(Timers(Board(), 0)))
+
+    def expects(call_id, language):
+        return hearing if arguments.hints and language == "en" else None
+
+    settings = Settings(last_language="en", stt_expects=expects)
 
     def load(precision, window):
         window = None if window == "auto" else int(window)

@@ -205,7 +205,19 @@ def test_a_cancel_during_the_encoder_skips_the_decoder():
 
 
 UNSURE = Reading("Paws the time.", True, -0.6, 0.05)
-VOCABULARY = {"stt_vocabulary": {"en": "Pause, timer."}}
+
+
+class Commands:
+    """It hints when Whisper is unsure, and takes any guess that ends with "timer"."""
+
+    def hint(self, text, confidence):
+        return "Pause, timer." if confidence < -0.1 else ""
+
+    def choose(self, best, guesses):
+        return next((text for text in guesses if text.endswith("timer")), best)
+
+
+VOCABULARY = {"stt_expects": lambda call_id, language: Commands() if language == "en" else None}
 
 
 @pytest.mark.parametrize(
@@ -217,6 +229,8 @@ VOCABULARY = {"stt_vocabulary": {"en": "Pause, timer."}}
         (Reading("Timer timer timer", True, -0.1, 0), UNSURE.text),
         (Reading("paws, the time", True, -0.3, 0), UNSURE.text),
         (Reading("Time", True, -0.1, 0), UNSURE.text),
+        (Reading("Pose a time", True, -0.3, 0, {"Pose a time": -1, "Pause a timer": -2}), "Pause a timer."),
+        (Reading("Pose a time", True, -0.3, 0, {"Pose a time": -1, "A" * 30 + " timer": -2}), "Pose a time."),
     ],
 )
 def test_a_reading_with_hints_is_kept_only_if_it_fits_the_speech_as_well(hinted, text):

@@ -12,9 +12,9 @@ MAX_CHARS = 1000  # about what fits in the half of Whisper's context that a hint
 PromptOption = Annotated[str, Field(max_length=MAX_CHARS)] | None
 
 
-def join_hints(option: str | None, settings: Settings, vocabulary: str = "") -> str:
+def join_hints(option: str | None, settings: Settings, examples: str = "") -> str:
     """Whisper keeps the end of a long hint, so the most particular part comes last."""
-    parts = (vocabulary, option, settings.stt_prompt)
+    parts = (examples, option, settings.stt_prompt)
     text = " ".join(" ".join(filter(None, parts))[-MAX_CHARS:].split())
     return text.encode(errors="ignore").decode()  # JSON can hold half of a surrogate pair
 

@@ -47,8 +47,7 @@ MIN_LETTERS_PER_SECOND = 6  # of loud audio; reading aloud gives about 20, hesit
 MIN_TEXT_GAIN = 1.2  # the halves replace the whole if they give this many times its text
 MAX_TOKENS = 220  # that the decoder can write for one window
 MAX_HINT_TOKENS = 220
-# The vocabulary of commands is used only for a clip this short, and a reading less confident than this.
-COMMAND_SECONDS, SURE_CONFIDENCE = 6, -0.1
+COMMAND_SECONDS = 6  # a longer clip is not expected to be a command
 HINT_MARGIN = 0.1  # of confidence that a reading with hints may lose, and still be the one kept
 # Seconds for one short clip from every call. A call needs about two in a turn of 11 s, and callers begin
 # to queue once the model is busy a third of the time.
@@ -65,6 +64,8 @@ class Reading:
     ended: bool  # by itself, not at the token limit
     confidence: float  # mean log probability of its tokens, the end token included
     no_speech: float  # the model's chance that nobody spoke
+    # The texts that it weighed, each with its log probability, if the backend tells them.
+    guesses: Mapping[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def repeats(self) -> bool:
@@ -241,22 +242,22 @@ class Whisper(Handler[Audio, Transcript]):
 
     def _with_hints(self, plain: Reading, seconds: float, encoded: Any, language: str, job: Job) -> str:
         """Read it again with the hints. Only what had words without them gets here, so a noise gains none."""
-        may_be_command = seconds <= COMMAND_SECONDS and plain.confidence < SURE_CONFIDENCE
-        vocabulary = job.settings.stt_vocabulary.get(language, "") if may_be_command else ""
-        if not (hint := join_hints(self._own_hint, job.settings, vocabulary)):
+        expects = job.settings.stt_expects
+        expected = expects(job.call_id, language) if expects and seconds <= COMMAND_SECONDS else None
+        examples = expected.hint(plain.text, plain.confidence) if expected else ""
+        if not (hint := join_hints(self._own_hint, job.settings, examples)):
             return plain.text
         hinted = self._run(job, self._decode, encoded, language, token_limit(seconds, language), job, hint)
-        # A hint can make Whisper recite it, or skip the words that it has in common with the speech.
-        size = spoken_length(plain.text)
-        as_long = abs(spoken_length(hinted.text) - size) <= max(8, size / 5)
         as_sure = hinted.confidence >= plain.confidence - HINT_MARGIN
         loops = not hinted.ended or (hinted.repeats and not plain.repeats)
-        if loops or not (as_long and as_sure and words(hinted.text)):
-            return plain.text
-        if hint == vocabulary and words(hinted.text) == words(plain.text):  # which is better punctuated
+        text = hinted.text if as_sure and not loops and is_as_long(hinted.text, plain.text) else plain.text
+        if expected and examples:
+            guesses = {it: score for it, score in hinted.guesses.items() if is_as_long(it, plain.text)}
+            text = expected.choose(text, {**plain.guesses, **guesses})
+        if hint == examples and words(text) == words(plain.text):  # which is better punctuated
             return plain.text
         # The turn stage goes by the closing mark, which Whisper would copy from the hint's style.
-        return hinted.text.rstrip(CLOSING_MARKS) + plain.text[len(plain.text.rstrip(CLOSING_MARKS)) :]
+        return text.rstrip(CLOSING_MARKS) + plain.text[len(plain.text.rstrip(CLOSING_MARKS)) :]
 
     def _is_hallucination(
         self, reading: Reading, seconds: float, encoded: Any, language: str, job: Job
@@ -306,6 +307,12 @@ def chances(logits: Scores) -> Scores:
 def spoken_length(text: str) -> int:
     """About how many English letters take as long to say: one for each byte, and a word for a digit."""
     return len(text.encode()) + 4 * sum(map(str.isdigit, text))
+
+
+def is_as_long(hinted: str, plain: str) -> bool:
+    """A hint can make Whisper recite it, or skip the words that it has in common with the speech."""
+    size = spoken_length(plain)
+    return bool(words(hinted)) and abs(spoken_length(hinted) - size) <= max(8, size / 5)
 
 
 def joined(parts: Sequence[Transcript]) -> Transcript:

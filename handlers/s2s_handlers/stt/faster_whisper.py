@@ -76,17 +76,23 @@ class FasterWhisperSTT(Whisper):
         return np.array(logits).ravel()
 
     def _decode(self, encoded: Any, language: str, max_tokens: int, job: Job, hint: str = "") -> Reading:
-        prompt = self._prompt(language, hint)
+        prompt, beams = self._prompt(language, hint), HINTED_BEAMS if hint else 1
         [result] = self._model.generate(
             encoded,
             [prompt],
-            beam_size=HINTED_BEAMS if hint else 1,
+            beam_size=beams,
+            num_hypotheses=beams,
             # It generates half of this at most, and counts all but the prompt's last token against it.
             max_length=max_tokens + max(max_tokens, len(prompt) - 1),
             length_penalty=0,  # so that the score is a sum
             return_scores=True,
             return_no_speech_prob=True,
         )
-        [tokens], [total] = result.sequences_ids, result.scores
-        text = self._tokenizer.decode(tokens).strip()
-        return Reading(text, len(tokens) < max_tokens, total / (len(tokens) + 1), result.no_speech_prob)
+        texts = [self._tokenizer.decode(tokens).strip() for tokens in result.sequences_ids]
+        guesses: dict[str, float] = {}
+        for text, score in zip(texts, result.scores, strict=True):  # the likeliest first
+            guesses.setdefault(text, score)
+        count = len(result.sequences_ids[0])
+        return Reading(
+            texts[0], count < max_tokens, result.scores[0] / (count + 1), result.no_speech_prob, guesses
+        )

@@ -31,7 +31,6 @@ from s2s_pipelines.loading.admission import Admissions
 from s2s_pipelines.loading.handlers import StageLoader, needed_extras
 from s2s_pipelines.loading.rules import rules_of
 from s2s_pipelines.loading.skills import SkillSet
-from s2s_pipelines.skills import vocabulary
 from s2s_pipelines.tools.agents import Agents
 from s2s_pipelines.tools.toolbox import Toolbox
 
@@ -73,7 +72,6 @@ class BaseAssistant:
             talk.language,
             speak=not talk.text_only,
             live_text=talk.live_text,
-            stt_vocabulary=vocabulary(config),
         )
         self.rules = rules_of(config)
         self.calls: set[Call] = set()  # those that are open
@@ -97,6 +95,7 @@ class BaseAssistant:
             self.agents = agents.by_name
             skills = self._skills = SkillSet(config, toolbox, self.tools, self.clock)
             self._closing.callback(skills.keeper.close)
+            self.settings = replace(self.settings, stt_expects=skills.expected)
             self.on_event(skills.keeper.on_event)
             offered = agents.tools if self.agents else self.tools
             # The TTS comes last, since its engine sizes itself to the memory that the others leave.

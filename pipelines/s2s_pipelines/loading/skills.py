@@ -15,8 +15,11 @@ from s2s_pipelines.config import Config, ConfigError
 from s2s_pipelines.config.functions import Function
 from s2s_pipelines.config.registry import nearest
 from s2s_pipelines.skills.commands import Sentence
+from s2s_pipelines.skills.examples import stt_hint
 from s2s_pipelines.skills.handler import Skills, warm_up
+from s2s_pipelines.skills.hearing import Hearing
 from s2s_pipelines.skills.keeper import Keeper
+from s2s_pipelines.skills.matching.request import Situation
 from s2s_pipelines.skills.tools import SkillTools
 from s2s_pipelines.tools.toolbox import Toolbox
 
@@ -29,6 +32,7 @@ class SkillSet:
     ) -> None:
         self._config = config
         self._active = config.active_skills
+        self._hint = stt_hint(config)
         self.keeper = Keeper(clock, self._is_on, rings="timers" in config.active_skills)
         self.tools: dict[str, ServerTool] = {}
         self._sentences: list[Sentence] = []
@@ -62,6 +66,17 @@ class SkillSet:
     def admit(self, call: Call, *, at_home: bool) -> None:
         if self._active:
             self.keeper.admit(call, at_home)
+
+    def expected(self, call_id: str | None, language: str) -> Hearing | None:
+        """This is `Settings.stt_expects`."""
+        if not self._hint or language != (self._config.conversation.language or "en"):
+            return None
+        member = self.keeper.member(call_id)
+        if not member or language != "en" or not self._is_on(member.call.settings):
+            return Hearing(self._hint)
+        return Hearing(
+            self._hint, Situation(member.read_timers()), self._sentences, member.call.rules.wake_phrases
+        )
 
     def _is_on(self, call: Settings) -> bool:
         """Unless the config names the skills, a client's own instructions or tools turn them off."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hassil import Intents, RecognizeResult, recognize_all
@@ -77,7 +77,7 @@ class Sentence:
         return values
 
 
-def match(text: str, sentences: list[Sentence]) -> Request | None:
+def match(text: str, sentences: Sequence[Sentence]) -> Request | None:
     """As it was said, or without its courtesies."""
     text = text.replace("%", " percent").replace("°", " degrees ")
     trimmed = padding.trim(split(text))

@@ -11,11 +11,10 @@ _SUGGESTIONS = {
     "maths": ["How many tablespoons are in a cup?"],
 }
 # The last words weigh most. The clock has none, since "time" would pull against "timer".
-_VOCABULARY = {
-    "lists": "add to my shopping list, to-do list",
-    "maths": "divided by, tablespoons, Celsius",
-    "timers": "remind me, set a timer, minutes, seconds, pause my timer, unpause, resume, cancel all timers, "
-    "oven timer, status",
+_HINTS = {
+    "lists": "What's on my shopping list? Add it to the grocery list, my to-do list.",
+    "maths": "How many tablespoons in a cup? What's 12 divided by 4?",
+    "timers": "Remind me in 10 minutes. Please set a timer. Pause the timer. Resume. Cancel all timers.",
 }
 
 
@@ -24,12 +23,11 @@ def suggestions(config: Config) -> list[str]:
     return [sentence for skill in _in_english(config) for sentence in _SUGGESTIONS[skill]]
 
 
-def vocabulary(config: Config) -> dict[str, str]:
-    """The words that the skills and the commands depend on, as `Settings.stt_vocabulary`."""
-    phrases = [words for skill, words in _VOCABULARY.items() if skill in _in_english(config)]
-    phrases += [" ".join(re.sub(r"\{[^}]*}|[][()|;]", " ", sentence).split()) for sentence in config.commands]
-    text = ", ".join(filter(None, phrases))
-    return {config.conversation.language or "en": f"{text[0].upper()}{text[1:]}."} if text else {}
+def stt_hint(config: Config) -> str:
+    """Sentences with the words that the skills and the commands depend on."""
+    hints = [hint for skill, hint in _HINTS.items() if skill in _in_english(config)]
+    said = [" ".join(re.sub(r"\{[^}]*}|[][()|;]", " ", sentence).split()) for sentence in config.commands]
+    return " ".join([*hints, *(f"{words[0].upper()}{words[1:]}." for words in said if words)])
 
 
 def _in_english(config: Config) -> tuple[str, ...]:

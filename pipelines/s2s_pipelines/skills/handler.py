@@ -6,7 +6,6 @@ It keeps no state and never acts. Tools run only once a turn is committed, so a 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from s2s import Handler, Job, Message, Prompt, Settings, Text, ToolCall
@@ -15,7 +14,7 @@ from s2s_pipelines.skills import commands
 from s2s_pipelines.skills.keeper import Keeper, Member
 from s2s_pipelines.skills.matching import english, home_assistant
 from s2s_pipelines.skills.matching.request import NEVER_MIND, REPEAT, Request, Situation
-from s2s_pipelines.skills.store import Board, StoreError
+from s2s_pipelines.skills.store import Board
 from s2s_pipelines.skills.timers import Timers
 
 MAX_CHARS = 300  # a longer turn goes to the LLM
@@ -117,10 +116,7 @@ def _by_skill(
 ) -> Text | ToolCall | None:
     text, earlier = messages[-1].text, messages[:-1]
     said = earlier[-1].text if earlier and earlier[-1].role == "assistant" else ""
-    board = Board()
-    with suppress(StoreError):  # a tool that needs it will say so
-        board = member.owner.store.read()
-    situation = Situation(member.timers(board))
+    situation = Situation(member.read_timers())
     if language != "en":
         found = home_assistant.match(text, language, situation.timers)
         return _call([found]) if found and found.tool in usable else None

@@ -65,6 +65,13 @@ class Member:
         just_rang = self.rang[1] if self.rang and clock.now() - self.rang[0] < _RECENT_SECONDS else None
         return Timers(board, clock.unix_time(), just_rang)
 
+    def read_timers(self) -> Timers:
+        """On an empty board if the store cannot be read. A tool that needs it will say so."""
+        board = Board()
+        with suppress(StoreError):
+            board = self.owner.store.read()
+        return self.timers(board)
+
 
 class Keeper:
     """Checks run on one thread of its own, since they touch files and the clock's thread must not block."""

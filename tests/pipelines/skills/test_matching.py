@@ -67,6 +67,29 @@ def test_put_something_on_adds_to_the_last_list_only_with_a_word_that_points_at_
     assert described(found) == expected("add_to_list list_name=shopping items=[jam]")
 
 
+@pytest.mark.parametrize(
+    ("text", "heading"),
+    [
+        ("Add more detail.", "nothing"),
+        ("Add an example.", "nothing"),
+        ("Add a bit more.", "nothing"),
+        ("Add more drama.", "ask"),
+        ("Add more milk.", "add_to_list list_name=shopping items=[milk]"),
+        ("Add glue.", "add_to_list list_name=shopping items=[glue]"),
+    ],
+)
+def test_a_bare_add_goes_on_the_last_list_only_if_it_may_be_an_item(text, heading):
+    after_adding = Situation(SITUATION.timers, last=Request("add_to_list", {"list_name": "shopping"}))
+    assert described(english.match(text, after_adding)) == expected(heading)
+
+
+@pytest.mark.parametrize(("item", "name"), [("toilet paper", "shopping"), ("wash towels", "todo")])
+def test_the_list_is_the_last_one_used_unless_the_item_is_surely_shopping(item, name):
+    after_a_task = Situation(SITUATION.timers, last=Request("add_to_list", {"list_name": "todo"}))
+    [found] = english.match(f"Put {item} on the list.", after_a_task)
+    assert found.arguments == {"items": [item], "list_name": name}
+
+
 def test_no_echo_of_an_answer_sets_off_a_skill():
     lines = Path(__file__).with_name("conversations.txt").read_text().splitlines()
     answers = [line for line in lines if line and line[0] not in "#>~"]

@@ -38,13 +38,7 @@ _NO = re.compile(r"(no|nope|nah)( thanks| thank you| do not)?")
 
 
 def match(text: str, situation: Situation) -> list[Request]:
-    words = split(text)
-    if not words:
-        return []
-    for meant in corrections.readings(text, words):
-        if (found := _match_turn(meant, split(meant), situation)) and not found[0].confirm:
-            return found
-    found = _match_turn(text, words, situation)
+    found = match_exactly(text, situation)
     is_doubtful = len(found) == 1 and (
         found[0].confirm or mishearings.names_no_timer(found[0], situation.timers)
     )
@@ -52,6 +46,16 @@ def match(text: str, situation: Situation) -> list[Request]:
         return found
     mended = mishearings.match(text, situation.timers, lambda it: _match_ours(it, split(it), situation))
     return [mended] if mended else found
+
+
+def match_exactly(text: str, situation: Situation) -> list[Request]:
+    """With no second try for a misheard word."""
+    if not (words := split(text)):
+        return []
+    for meant in corrections.readings(text, words):
+        if (found := _match_turn(meant, split(meant), situation)) and not found[0].confirm:
+            return found
+    return _match_turn(text, words, situation)
 
 
 def agrees(text: str) -> bool | None:

@@ -32,6 +32,8 @@ _ANYWHERE = (
 _SMALL_WORDS = word_set("a an the my our it is me us at in on of off to for and or by as up that this can")
 _SWAPS = {"and": "in", "an": "in", "of": "off", "by": "my", "at": "a", "it": "a", "two": "to", "2": "to"}
 _MIN_LIKENESS, _MIN_LIKENESS_IN_PHRASE = 0.8, 0.65
+_MAX_SOUNDS_LOST = 3
+_MAX_SOUND_ALIKES, _MIN_LIKENESS_OF_A_HINT = 3, 0.75
 _MAX_TRIES = 4
 _MAX_WORDS = 16
 _HAS_A_TOPIC = re.compile(
@@ -41,8 +43,9 @@ _LIKE_TIMER = phrase(
     r"(?:t[iya]me?|ti[mngb]+[eo]r|tim[aeu][ds]?|dimer)(?: (?:or|her|are|at|a|of a|of|for(?= status)))?"
 )
 # Without one of these, the sentence would mean something else.
-_TELLING_WORDS = word_set(
-    "i we you he she they not no never who why how what when where if did do does should say ask "
+_WHO_OR_WHETHER = word_set("i we you he she they not no never")
+_TELLING_WORDS = _WHO_OR_WHETHER | word_set(
+    "who why how what when where if did do does should say ask "
     "spell translate explain define write sing guess imagine keep leave time timer date day"
 )
 _SPELLINGS_TO_SOUNDS = [
@@ -72,9 +75,9 @@ Matcher = Callable[[str], Request | None]
 def match(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
     words = padding.trim(split(text))
     line = joined(words)
-    if not 2 <= len(words) <= _MAX_WORDS or not (_HAS_A_TOPIC.search(line) or UNITS.keys() & line.split()):
+    if not 2 <= len(words) <= _MAX_WORDS or not has_a_topic(line):
         return None
-    for mended in _sound_alikes(text, words):
+    for mended in _mended(text, words):
         found = match_exactly(mended)
         if not found or found.confirm or names_no_timer(found, timers) or _invents_words(found, text):
             continue
@@ -82,6 +85,36 @@ def match(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
             return found
     renamed = _with_timers_name(text, timers, match_exactly)
     return renamed or _without_first_word(text, match_exactly)
+
+
+def may_be_heard_as(said: str, heard: str) -> bool:
+    """Whether they sound alike from end to end, and agree on who does it and whether."""
+    one, other = split(said), split(heard)
+    if len(other) < 2 or _WHO_OR_WHETHER & set(texts(other)) - set(texts(one)):
+        return False
+    sounds = _sounds(joined(one)), _sounds(joined(other))
+    is_as_long = abs(len(sounds[0]) - len(sounds[1])) <= _MAX_SOUNDS_LOST
+    return is_as_long and SequenceMatcher(None, *sounds).ratio() >= _MIN_LIKENESS_IN_PHRASE
+
+
+def sound_alikes(heard: str, known: Sequence[str]) -> list[str]:
+    """The few known words that are most like it, by their sound and then by their spelling."""
+    sounds = _sounds(heard := heard.lower())
+    close = get_close_matches(sounds, set(map(_sounds, known)), _MAX_SOUND_ALIKES, _MIN_LIKENESS_OF_A_HINT)
+
+    def likeness(word: str) -> float:
+        return (
+            2 * SequenceMatcher(None, sounds, _sounds(word)).ratio()
+            + SequenceMatcher(None, heard, word).ratio()
+        )
+
+    return sorted((word for word in known if _sounds(word) in close), key=likeness)[-_MAX_SOUND_ALIKES:]
+
+
+def has_a_topic(text: str) -> bool:
+    """Whether any word of it is, or is like, one that requests depend on."""
+    line = joined(split(text))
+    return bool(_HAS_A_TOPIC.search(line) or UNITS.keys() & line.split())
 
 
 def _invents_words(found: Request, text: str) -> bool:
@@ -110,11 +143,12 @@ def _with_timers_name(text: str, timers: Timers, match_exactly: Matcher) -> Requ
 
 def _without_first_word(text: str, match_exactly: Matcher) -> Request | None:
     """It is the one most often lost. A question, or "... off my list", is clear without it."""
-    first, *rest = split(text)
+    first, *rest = padding.trim(split(text))
     if len(rest) < 2 or first.text in _TELLING_WORDS or first.pause:
         return None
-    if first.text.startswith("w") and _sounds(first.text).endswith("s"):
-        found = match_exactly(_with(text, [first], "what's"))
+    verb = rest[:1] if rest[0].text in ("is", "his") else []
+    if first.text.startswith("w") and (verb or _sounds(first.text).endswith("s")):
+        found = match_exactly(_with(text, [first, *verb], "what's"))
         return found if found and found.tool in READS else None
     if len(rest) < 4:
         return None
@@ -125,7 +159,7 @@ def _without_first_word(text: str, match_exactly: Matcher) -> Request | None:
     return found if found and found.tool in tools else None
 
 
-def _sound_alikes(text: str, words: list[Word]) -> Iterator[str]:
+def _mended(text: str, words: list[Word]) -> Iterator[str]:
     """The text with one run of words changed, the most alike first. "Timer" may be changed as well."""
     versions = [(text, words)]
     if "timer" not in joined(words) and (like := _LIKE_TIMER.search(joined(words))):

@@ -11,7 +11,7 @@ from typing import Any
 from hassil import Intents, RecognizeResult, recognize_all
 
 from s2s_pipelines.skills import lists
-from s2s_pipelines.skills.matching import slots
+from s2s_pipelines.skills.matching import household, slots
 from s2s_pipelines.skills.matching.request import Request, Situation, request
 from s2s_pipelines.skills.matching.tidy import DURATION
 from s2s_pipelines.skills.times import say_duration
@@ -22,8 +22,12 @@ _NOT_FOR_SALE = re.compile(
     r"|house)\b"
 )
 
+# With no list named, these are about something else, such as the last answer.
 _NOT_AN_ITEM = re.compile(
-    r"\b(to|tell|play|turn|good ?(bye|night)|bye|thanks?|that'?s|all)\b|(\S+ ){4}", re.I
+    r"\b(to|tell|play|turn|good ?(bye|night)|bye|thanks?|that'?s|all|up|bit|little)\b|(\S+ ){4}"
+    r"|\b(detail|context|info|information|example|explanation|fact|reason|source|summary|word|sentence"
+    r"|joke|humou?r|emotion|music|volume)s?$",
+    re.I,
 )
 
 
@@ -44,7 +48,10 @@ def match(text: str, words: Sequence[Word], situation: Situation) -> Request | N
             is_new = last.tool in ("start_timer", "set_reminder")
             arguments.setdefault("name", "newest" if is_new else last.arguments.get("name"))
         found = request(result.intent.name, **arguments)
-        if not (question := metadata.get("confirm")):
+        question = metadata.get("confirm")
+        if metadata.get("needs") == "adding" and _may_be_no_item(arguments, words):
+            question = f"Shall I add {{items}} to {lists.SPOKEN[arguments.get('list_name') or 'shopping']}?"
+        if not question:
             return found
         items = listed(arguments.get("items", []))
         if not _NOT_FOR_SALE.match(items.lower()) and ("seconds" in arguments or 0 < len(items.split()) < 5):
@@ -67,7 +74,10 @@ def _arguments(
         if word.value is not None and not any(word in run for run in free.values()):
             arguments["seconds" if word.text == DURATION else "at"] = word.value
     if tool in ("add_to_list", "read_list") and situation.last and _about_lists(situation):
-        arguments.setdefault("list_name", situation.last.arguments.get("list_name"))
+        items = slots.list_items(text, free["items"], tasks=False) if "items" in free else None
+        is_shopping = items and all(map(household.is_surely_bought, items))
+        last_list = situation.last.arguments.get("list_name")
+        arguments.setdefault("list_name", "shopping" if is_shopping else last_list)
     for name, run in free.items():
         value: str | list[str] | None
         if name == "text":
@@ -132,6 +142,12 @@ def _holds(need: str | None, arguments: dict[str, Any], words: Sequence[Word], s
         case "task_with_no_time":
             return arguments["text"].startswith("to ") and all(word.value is None for word in words)
     return True
+
+
+def _may_be_no_item(arguments: dict[str, Any], words: Sequence[Word]) -> bool:
+    """Here "add more milk" goes on the list that was just added to, but "add more drama" may not."""
+    is_vague = words[0].text == "add" and words[1].text in ("more", "some", "extra", "another")
+    return is_vague and not all(map(household.is_common, arguments["items"]))
 
 
 def _about_lists(situation: Situation) -> bool:

@@ -26,6 +26,7 @@ _VARIANTS = [
         (r"^(?:at|ad|had|added|adds|head)(?= .+ to (?:my|the|our) .*list$)", "add"),
         (r"^red(?= .*list$)|^reed", "read"),
         (r"(?:to|2|two) do(?= lists?)|to dos|(?<=my )to do$", "todo"),
+        (r"gro[cs]+er (?:in |and |en)list", "grocery list"),
         (r"chopping(?= list)|shop(?: in)?(?= list)", "shopping"),
         (r"(?:(?<=shopping )|(?<=grocery )|(?<=todo ))(?:lists|lest|lift|less|least|lis)", "list"),
         (

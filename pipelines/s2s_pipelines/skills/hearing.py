@@ -1,0 +1,100 @@
+"""Helps an STT that is unsure: it hints at what may be said, and chooses among the STT's guesses."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from s2s.text.wake import addressed
+from s2s_pipelines.skills import commands, lists
+from s2s_pipelines.skills.matching import english, household, mishearings
+from s2s_pipelines.skills.matching.request import NEVER_MIND, Request, Situation
+
+# Over the first confidence, a second reading seldom differs. Under the second, even a plain request gets one.
+_SURE, _UNSURE = -0.1, -0.25
+# What a guess gains on its log probability: 2.5 makes up for being 12 times less likely.
+_FOR_A_REQUEST = 2.5
+_FOR_A_COMMON_NAME = 1.5  # "pasta" for "pastor"
+_MAX_GAP_FOR_A_DELETION = 1.5  # below the likeliest guess, since it cannot be undone
+_DELETIONS = {"cancel_timer", "restart_timer", "remove_from_list", "clear_list"}
+_LONG_QUESTION = re.compile(r"(wh|how)\S*( \S+){4}", re.IGNORECASE)
+_MAX_HINTED_NAMES, _MAX_NAME_CHARS = 6, 30  # each word lengthens the STT's work
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """The `Expected` of one turn. With no `situation`, the skills will not answer it, so it only hints."""
+
+    examples: str
+    situation: Situation | None = None
+    sentences: Sequence[commands.Sentence] = ()
+    wake_phrases: Sequence[str] = ()
+
+    def hint(self, text: str, confidence: float) -> str:
+        if not self.situation:
+            return self.examples if confidence < _SURE else ""
+        requests = self._requests(text)
+        odd_names = [name for name in _new_names(requests) if not household.is_common(name)]
+        if not odd_names and confidence > (_UNSURE if requests or self._is_open_question(text) else _SURE):
+            return ""
+        board = self.situation.timers.board
+        names = [item for held in board.lists.values() for item in held]
+        names += [f"the {timer.name} timer" for timer in board.timers if timer.kind == "timer" and timer.name]
+        if odd_names:
+            names = [it for name in odd_names for it in mishearings.sound_alikes(name, household.NAMES)]
+        line = ", ".join([name for name in names if len(name) <= _MAX_NAME_CHARS][-_MAX_HINTED_NAMES:])
+        return f"{self.examples} {line[0].upper()}{line[1:]}." if line else self.examples
+
+    def choose(self, best: str, guesses: Mapping[str, float]) -> str:
+        if not self.situation or commands.match(self._without_wake_phrase(best), self.sentences):
+            return best
+        top = max(guesses.values(), default=0)
+        scores = {best: top + _gain(self._requests(best))}
+        for text, score in guesses.items():
+            may_win = score + _FOR_A_REQUEST + _FOR_A_COMMON_NAME > scores[best]
+            if text != best and may_win and self._may_replace(best, text):
+                requests = self._requests(text)
+                if requests and requests[0].tool != NEVER_MIND:
+                    scores[text] = score + _gain(requests)
+        chosen = max(scores, key=scores.__getitem__)
+        is_far = chosen != best and guesses[chosen] < top - _MAX_GAP_FOR_A_DELETION
+        return best if is_far and any(it.tool in _DELETIONS for it in self._requests(chosen)) else chosen
+
+    def _is_open_question(self, text: str) -> bool:
+        """Such a question is the LLM's, which is slow enough without a second reading."""
+        return not self.sentences and bool(_LONG_QUESTION.match(text)) and not mishearings.has_a_topic(text)
+
+    def _may_replace(self, best: str, text: str) -> bool:
+        wakes = {addressed(each, self.wake_phrases) is None for each in (best, text)}
+        return len(wakes) == 1 and mishearings.may_be_heard_as(text, best)
+
+    def _requests(self, text: str) -> list[Request]:
+        """None unless they can be carried out just as they were heard."""
+        if not self.situation:
+            return []
+        requests = english.match_exactly(self._without_wake_phrase(text), self.situation)
+        timers = self.situation.timers
+        for each in requests:
+            removed = each.arguments.get("items", []) if each.tool == "remove_from_list" else []
+            is_listed = all(lists.find(timers.board, item, None) for item in removed)
+            if each.confirm or not is_listed or mishearings.names_no_timer(each, timers):
+                return []
+        return requests
+
+    def _without_wake_phrase(self, text: str) -> str:
+        return addressed(text, self.wake_phrases) or text
+
+
+def _gain(requests: Sequence[Request]) -> float:
+    common_names = sum(map(household.is_common, _new_names(requests)))
+    return _FOR_A_REQUEST + _FOR_A_COMMON_NAME * common_names if requests else 0
+
+
+def _new_names(requests: Sequence[Request]) -> list[str]:
+    """Of timers and of things to buy. A task or a reminder may have any words at all."""
+    names = []
+    for each in requests:
+        if each.tool == "start_timer" and "name" in each.arguments:
+            names.append(each.arguments["name"])
+        elif each.tool == "add_to_list" and each.arguments.get("list_name") != "todo":
+            names += each.arguments.get("items", [])
+    return names

@@ -1,0 +1,57 @@
+"""The things that people commonly buy, cook and time, spelt as they would be on a list."""
+
+import re
+
+from s2s_pipelines.skills.words import key_words, split
+
+_GOODS = (
+    # Fruit and vegetables
+    "apples apricots artichokes asparagus aubergines avocados bananas basil beans beetroot beets berries "
+    "blackberries blueberries broccoli cabbage carrots cauliflower celery cherries chickpeas chili chillies "
+    "chives cilantro coconut coriander corn courgettes cranberries cucumber dill eggplant fennel figs fruit "
+    "garlic ginger grapefruit grapes herbs kale kiwis leeks lemons lentils lettuce limes mangoes melon mint "
+    "mushrooms olives onions oranges parsley parsnips peaches pears peas pepper peppers pineapple plums "
+    "potatoes pumpkin radishes raisins raspberries rhubarb rosemary sage salad shallots spinach sprouts "
+    "squash strawberries thyme tomatoes turnips vegetables veggies watermelon zucchini "
+    # Meat, fish and dairy
+    "bacon beef burgers butter cheddar cheese chicken chops cod crab cream duck eggs feta fish ham lamb "
+    "margarine meat meatballs milk mince mozzarella mussels parmesan pork prawns ribs salami salmon sausages "
+    "shrimp steak tofu tuna turkey yoghurt yogurt "
+    # The larder
+    "almonds bagels baguette biscuits bread broth buns cashews cereal chips chocolate cinnamon cocoa "
+    "couscous crackers crisps croissants cumin flour granola honey hummus jam jelly ketchup macaroni "
+    "marmalade mayo mayonnaise muesli mustard noodles nutmeg nuts oatmeal oats oil oregano paprika pasta "
+    "peanuts pesto pickles pita popcorn quinoa rice rolls salsa salt sauce seeds snacks spaghetti spices "
+    "stock sugar syrup toast tortillas vanilla vinegar walnuts yeast "
+    # Dishes and drinks
+    "beer brownies cake casserole cider coffee cola cookies cupcakes curry custard dough dumplings fries "
+    "gravy ice juice lasagna lasagne lemonade loaf muffins pancakes pastry pie pizza porridge pudding "
+    "risotto roast sandwiches scones soda soup stew tea waffles water wine "
+    # The home
+    "aspirin bags bandages batteries bleach bulbs candles cleaner conditioner deodorant detergent diapers "
+    "floss foil food liners lotion matches napkins nappies paper plasters razors shampoo soap "
+    "softener sponges stamps sunscreen tape tissues toothbrush toothpaste towels vitamins wipes wrap"
+)
+_SORTS = (
+    "baby baking bin black brown cat dish dog dried fresh frozen green ground kitchen red sour soy sparkling "
+    "sweet tin toilet trash white whole"
+)
+_TIMED = (
+    "bath break breakfast dinner dishwasher dryer exercise grill homework kettle laundry lunch meditation "
+    "nap oven parking study washing workout yoga"
+)
+
+NAMES = f"{_GOODS} {_TIMED}".split()
+_SINGULARS = [re.sub(r"(?<=o)es$|(?<=[cs]h)es$|s$", "", re.sub(r"(?<=[rp])ies$", "y", it)) for it in NAMES]
+_COMMON = {*NAMES, *_SINGULARS, *(f"{name}s" for name in NAMES)}
+_BOUGHT = key_words(f"{_GOODS} {_SORTS}")
+
+
+def is_common(name: str) -> bool:
+    """By its last word, so "goat milk" is too."""
+    return any(word.text in _COMMON for word in split(name)[-1:])
+
+
+def is_surely_bought(item: str) -> bool:
+    """As "toilet paper" is, while "wash the towels" may be a task."""
+    return is_common(item) and key_words(item) <= _BOUGHT
