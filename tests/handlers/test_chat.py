@@ -83,10 +83,10 @@ def test_a_long_call_is_trimmed_seldom_and_before_the_user_has_spoken(chat):
 
 
 def test_a_prompt_that_fits_is_rendered_and_encoded_once(chat, monkeypatch):
-    for name in ("_apply_template", "_encode"):
+    for name in ("_apply_template", "_encode", "_prompts"):
         monkeypatch.setattr(chat, name, Mock(wraps=getattr(chat, name)))
     chat.prompt(conversation("Hi", "Hello.", "Who are you?"))
-    assert (chat._apply_template.call_count, chat._encode.call_count) == (1, 1)
+    assert chat._apply_template.call_count == chat._encode.call_count + chat._prompts.encode.call_count == 1
 
 
 def test_instructions_that_leave_no_room_are_refused(chat):

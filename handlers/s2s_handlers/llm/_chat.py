@@ -17,6 +17,7 @@ from tokenizers.decoders import DecodeStream
 from s2s import Failure, Message, Prompt, S2SError, Tool, ToolCall, TooLong
 from s2s_handlers._shared.hub import read_json
 from s2s_handlers.llm._order import in_order
+from s2s_handlers.llm._prompt_encoder import PromptEncoder
 from s2s_handlers.llm._tool_calls import (
     BARE_JSON,
     CALL,
@@ -42,6 +43,7 @@ class Chat:
         self._tokenizer = tokenizer or Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        self._prompts = PromptEncoder(self._tokenizer)
         self._max_tokens, self._thinking = room, thinking
         config = read_json(folder / "special_tokens_map.json", optional=True)
         config |= read_json(folder / "tokenizer_config.json", optional=True)
@@ -102,13 +104,13 @@ class Chat:
 
     def _tokens(self, prompt: Prompt, finish: Callable[[str], str], forced: str = "") -> list[int]:
         """A prompt that is well under the limit, as nearly all are, is rendered and encoded only once."""
-        tokens = self._encode(finish(self._render(prompt.messages, prompt.tools)))
+        tokens = self._prompts.encode(finish(self._render(prompt.messages, prompt.tools)))
         if (
             len(tokens) + _TEMPLATE_TOKENS_PER_MESSAGE // 2 * len(prompt.messages)
             <= self._max_tokens * 7 // 8
         ):
             return tokens
-        return self._encode(
+        return self._prompts.encode(
             finish(self._render(self._fit_context(prompt, len(self._encode(forced))), prompt.tools))
         )
 
