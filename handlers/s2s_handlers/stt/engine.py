@@ -2,10 +2,11 @@
 
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from s2s import Job
+from s2s.audio import LISTENING_RATE
 from s2s.messages import Samples
 from s2s_handlers._engine.models.whisper.client import WhisperClient
 from s2s_handlers._engine.models.whisper.messages import Output, Request, Rules, Setup
@@ -24,6 +25,7 @@ from s2s_handlers.stt._whisper import (
     chances,
     fetch_checkpoint,
     load_tokenizer,
+    token_limit,
 )
 
 T = TypeVar("T")
@@ -36,6 +38,8 @@ class Clip:
     number: int  # random, since other processes may use the same engine
     samples: Samples
     job: Job
+    likely_language: str = "en"
+    outputs: dict[tuple[int, ...], Output] = field(default_factory=dict)  # by token limit and prompt
 
 
 class EngineSTT(Whisper):
@@ -58,7 +62,9 @@ class EngineSTT(Whisper):
         end = tokenizer.token_to_id("<|endoftext|>")
         no_speech = tokenizer.token_to_id("<|nospeech|>") or tokenizer.token_to_id("<|nocaptions|>")
         symbols = [token for token in config.get("suppress_tokens") or () if token < end]
-        rules = Rules(end, no_speech, symbols, [end, *tokenizer.encode(" ", add_special_tokens=False).ids])
+        blank = [end, *tokenizer.encode(" ", add_special_tokens=False).ids]
+        languages = range(tokenizer.token_to_id("<|en|>"), tokenizer.token_to_id("<|translate|>"))
+        rules = Rules(end, no_speech, symbols, blank, languages)
         setup = Setup(
             folder, mel_filters(config["num_mel_bins"]), rules, place, None if dtype == "auto" else dtype
         )
@@ -89,12 +95,21 @@ class EngineSTT(Whisper):
     def _encode(self, samples: Samples, window: float) -> Clip:
         return Clip(secrets.randbits(128), samples, Job())
 
+    def _language(self, encoded: Clip, seconds: float, last: str | None, job: Job) -> tuple[str, bool]:
+        encoded.likely_language = last if last and last in self._languages else self._languages[0]
+        return super()._language(encoded, seconds, last, job)
+
     def _detect(self, encoded: Clip) -> Mapping[str, float]:
-        logits = self._logits(encoded, self._prompt("en")[:1])
-        return dict(zip(self._known, chances(logits[list(self._known.values())]).tolist(), strict=True))
+        """Any reading scores the languages. One in the likely language saves a round trip to the engine."""
+        limit = token_limit(len(encoded.samples) / LISTENING_RATE, encoded.likely_language)
+        logits = self._ask(encoded, self._prompt(encoded.likely_language), limit).language_logits
+        assert logits is not None
+        return dict(zip(self._known, chances(logits).tolist(), strict=True))
 
     def _opening(self, encoded: Clip, language: str) -> Scores:
-        return self._logits(encoded, self._prompt(language))
+        logits = self._ask(encoded, self._prompt(language), max_tokens=0).logits
+        assert logits is not None
+        return logits
 
     def _decode(self, encoded: Clip, language: str, max_tokens: int, job: Job, hint: str = "") -> Reading:
         found = self._ask(encoded, self._prompt(language, hint), max_tokens)
@@ -102,17 +117,15 @@ class EngineSTT(Whisper):
         text = self._tokenizer.decode(found.tokens).strip()
         return Reading(text, found.stop == "end", confidence, found.no_speech)
 
-    def _logits(self, clip: Clip, prompt: list[int]) -> Scores:
-        logits = self._ask(clip, prompt, max_tokens=0).logits
-        assert logits is not None
-        return logits
-
     def _ask(self, clip: Clip, prompt: list[int], max_tokens: int) -> Output:
+        if known := clip.outputs.get(key := (max_tokens, *prompt)):
+            return known
         with engine_errors_explained():
             stream = self.engine.submit(
                 Request(clip.number, clip.samples, prompt, max_tokens, clip.job.deadline())
             )
             clip.job.on_cancel(stream.cancel)
             for output in stream:
+                clip.outputs[key] = output
                 return output
         raise _Cancelled

@@ -12,7 +12,9 @@ FAMILIES = {
     "llama": {"rope_parameters": LLAMA3 | {"original_max_position_embeddings": 32, "rope_theta": 5e3}},
     "qwen3": {"head_dim": 32, "tie_word_embeddings": True},
 }
-RULES = Rules(end=400, no_speech=405, suppressed=[1, 2, 3], suppressed_first=[4, 400])
+RULES = Rules(
+    end=400, no_speech=405, suppressed=[1, 2, 3], suppressed_first=[4, 400], languages=range(402, 410)
+)
 
 
 def write_llm(folder, family):

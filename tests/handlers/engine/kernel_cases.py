@@ -94,13 +94,16 @@ def test_whisper_passes_its_check_and_writes_the_plain_networks_tokens(tmp_path,
     fast, error = whisper_startup.open_fast(network)
     assert error < 1e-3
 
-    requests = [whisper.Request(clip, noise(clip, 1 + 20 * clip), [401, 402 + clip], 3) for clip in range(2)]
+    # The long clip goes first, so that its end would be heard after the short one if it were left behind.
+    requests = [whisper.Request(clip, noise(clip, 21 - 20 * clip), [401, 402 + clip], 3) for clip in range(2)]
     found = finished(WhisperRunner(fast, setup.rules.end), requests)
     for (ours,), (plain,) in zip(
         found, finished(whisper_startup.open_runner(setup, False)[0], requests), strict=True
     ):
         assert ours.tokens == plain.tokens
         assert ours.log_probability == pytest.approx(plain.log_probability, abs=1e-2)
+        assert len(ours.language_logits) == len(setup.rules.languages) > 0
+        assert ours.language_logits == pytest.approx(plain.language_logits, abs=1e-2)
 
     monkeypatch.setattr(paged, "attend", lambda gpu, queries, *_, **__: queries)
     with pytest.raises(FastPathMismatch, match="logits are off"):

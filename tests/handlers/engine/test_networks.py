@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -124,8 +125,16 @@ def test_whisper_base_writes_the_same_tokens_as_on_transformers(say):  # noqa: F
             assert (found.text, found.ended) == (expected.text, True)
             assert found.confidence == pytest.approx(expected.confidence, abs=1e-3)
             assert found.no_speech == pytest.approx(expected.no_speech, abs=1e-3)
+        found, expected = (it._detect(it._encode(hiss.samples, 30)) for it in (ours, theirs))
+        assert found == pytest.approx(expected, abs=1e-3)
         heard = list(pool.map(lambda audio: run(ours, audio), [resample(clips[0], 24_000), hiss]))
-    assert heard == [[Transcript(question, "en")], [Transcript("")]]
+        assert heard == [[Transcript(question, "en")], [Transcript("")]]
+
+        ours.engine.submit = submit = Mock(wraps=ours.engine.submit)
+        assert run(ours, clips[1])[0].language == "en"
+        assert submit.call_count == 1
+        assert run(ours, clips[1], last_language="fr")[0].language == "en"
+        assert submit.call_count == 3
 
 
 @pytest.mark.parametrize(

@@ -70,9 +70,10 @@ class GraphStep:
             self._done.synchronize()
 
     def start(self, rows: NDArray[Any]) -> None:
+        """Rows may be narrower than the table, whose other columns then keep their old values."""
         size = self.sizes[bisect_left(self.sizes, len(rows))]
         self.wait()  # the last launch may not have read its table yet
-        self._rows[: len(rows)], self._rows[len(rows) : size] = rows, self._padding
+        self._rows[: len(rows), : rows.shape[1]], self._rows[len(rows) : size] = rows, self._padding
         if self._done:
             self._graphs[size].replay()
             self._done.record()

@@ -29,9 +29,8 @@ class FastBackend:
         self._audio = self._new_kv_cache(config.max_source_positions, slots)
         self._text = self._new_kv_cache(config.max_target_positions, slots + 1)  # padding writes to the last
         self._logits = torch.zeros(MAX_BATCH, config.vocab_size, device=gpu.device)
-        # The encoder's table is a single row with the slot, and then the samples.
-        self._window = np.zeros((1, 1 + WINDOW_SAMPLES), np.float32)
-        self.encoder = GraphStep(gpu, self._encode, [1], self._window[0].tolist(), torch.float32)
+        # The encoder's table is a single row: the slot, the number of samples, and the samples.
+        self.encoder = GraphStep(gpu, self._encode, [1], [0.0] * (2 + WINDOW_SAMPLES), torch.float32)
         padding = self._table_row(DecoderInput(0, 0, 0, False), slots)
         self.decoder = GraphStep(gpu, self._decode, DECODE_SIZES, padding, torch.int64)
         if gpu.device.type == "cuda":  # else Triton's interpreter runs the steps
@@ -39,9 +38,7 @@ class FastBackend:
             capture_steps([self.encoder, self.decoder])
 
     def encode(self, slot: int, samples: Floats) -> None:
-        row = self._window[0]
-        row[0], row[1 : 1 + len(samples)], row[1 + len(samples) :] = slot, samples, 0
-        self.encoder.start(self._window)
+        self.encoder.start(np.concatenate([[slot, len(samples)], samples], dtype=np.float32)[None])
 
     def decode(self, inputs: list[DecoderInput]) -> Floats:
         return self.decoder(np.array([self._table_row(item, item.slot) for item in inputs]))
@@ -65,8 +62,10 @@ class FastBackend:
         return [text_slot, item.position, 1, item.slot, last, 1, item.token, item.first]
 
     def _encode(self, table: Tensor) -> None:
+        # The end of a longer clip may still be in the table. Clearing it here is quicker than on the host.
+        samples = table[0, 2:].where(torch.arange(WINDOW_SAMPLES, device=table.device) < table[0, 1], 0)
         with sdpa_kernel(_FASTEST_FIRST, set_priority=True):
-            layers = self._network.encode(table[0, 1:])
+            layers = self._network.encode(samples)
         rows = table[0, 0].long() * self._audio.slot_size + torch.arange(len(layers[0]), device=table.device)
         for cache, layer in zip(self._audio.tensor, layers, strict=True):
             cache.index_copy_(0, rows, layer.unflatten(1, (2, cache.shape[1], -1)).transpose(1, 2))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from s2s_handlers._engine.messages import EngineError
 
 Floats = NDArray[np.float32]
+Stop = Literal["end", "max_tokens"]
 WINDOW_SAMPLES = 30 * 16_000
 
 
@@ -21,6 +22,7 @@ class Rules:
     no_speech: int
     suppressed: list[int]
     suppressed_first: list[int]  # also suppressed as the first token
+    languages: range = range(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,5 +53,6 @@ class Output:
     tokens: list[int]  # without the end token
     log_probability: float  # the sum over them, and over the end token if it came
     no_speech: float
+    language_logits: Floats | None = None  # after the prompt's first token, for each of `Rules.languages`
     logits: Floats | None = None
-    stop: Literal["end", "max_tokens"] | EngineError = "end"
+    stop: Stop | EngineError = "end"

@@ -153,14 +153,15 @@ class Network:
         return F.linear(self._decoder.layer_norm(x), self._table)[:, : self.config.vocab_size].float()
 
     def choose(self, logits: Tensor, first: Tensor) -> Tensor:
-        """[rows, 3]: the best allowed token, its log probability, and the no-speech probability.
+        """Each row's best allowed token, its log probability, no-speech probability and language logits.
 
         `first` is 1 for the rows that choose a transcript's first token, and else 0.
         """
-        best, tokens = (
-            (logits[:, : self._rules.end + 1] + self._suppression_masks[first]).log_softmax(-1).max(-1)
-        )
-        return torch.stack([tokens.float(), best, logits.softmax(-1)[:, self._rules.no_speech]], 1)
+        rules = self._rules
+        best, tokens = (logits[:, : rules.end + 1] + self._suppression_masks[first]).log_softmax(-1).max(-1)
+        no_speech = logits.softmax(-1)[:, rules.no_speech]
+        languages = logits[:, rules.languages.start : rules.languages.stop]
+        return torch.column_stack([tokens.float(), best, no_speech, languages])
 
 
 def _suppression_masks(rules: Rules) -> Tensor:

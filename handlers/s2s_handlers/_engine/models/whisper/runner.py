@@ -9,7 +9,7 @@ from s2s_handlers._engine.messages import Cancel, EngineError, Submit
 from s2s_handlers._engine.runner import Runner
 from s2s_handlers._engine.scheduler import Offer, Stage
 
-from .messages import Floats, Output, Request
+from .messages import Floats, Output, Request, Stop
 
 MAX_STREAMS = 512
 MAX_BATCH = 32  # tokens in one step of the decoder
@@ -46,6 +46,11 @@ class Transcription:
     generated: list[int] = field(default_factory=list)
     log_probability: float = 0.0
     no_speech: float = 0.0
+    language_logits: Floats | None = None
+
+    def output(self, logits: Floats | None = None, stop: Stop | EngineError = "end") -> Output:
+        scores = self.log_probability, self.no_speech, self.language_logits
+        return Output(self.stream, self.generated, *scores, logits, stop)
 
 
 class WhisperRunner(Runner):
@@ -95,10 +100,11 @@ class WhisperRunner(Runner):
                 ):
                     inputs.append(DecoderInput(it.slot, position, token, position == len(prompt) - 1))
                 ends[it] = len(inputs)
-        choices, outputs, start = self._backend.decode(inputs).tolist(), [], 0
+        results = self._backend.decode(inputs)
+        choices, outputs, start = results[:, :3].tolist(), [], 0
         for it, end in ends.items():
             if it.num_computed == 0:
-                it.no_speech = choices[start][2]
+                it.no_speech, it.language_logits = choices[start][2], results[start, 3:]
             it.num_computed, start = it.num_computed + end - start, end
             if output := self._advance(it, end - 1, *choices[end - 1][:2]):
                 self._remove(it)
@@ -110,16 +116,15 @@ class WhisperRunner(Runner):
         if it.num_computed < len(it.request.prompt):
             return None
         if not math.isfinite(log_probability):
-            error = EngineError("Whisper's output is not a number. Try a wider dtype")
-            return Output(it.stream, [], 0.0, 0.0, stop=error)
+            return it.output(stop=EngineError("Whisper's output is not a number. Try a wider dtype"))
         if not it.request.max_tokens:
-            return Output(it.stream, [], 0.0, it.no_speech, self._backend.logits(index))
+            return it.output(self._backend.logits(index))
         it.log_probability += log_probability
         if token == self._end:
-            return Output(it.stream, it.generated, it.log_probability, it.no_speech)
+            return it.output()
         it.generated.append(int(token))
         if len(it.generated) == it.request.max_tokens:
-            return Output(it.stream, it.generated, it.log_probability, it.no_speech, stop="max_tokens")
+            return it.output(stop="max_tokens")
         return None
 
     def _release(self, it: Transcription) -> None:
