@@ -54,8 +54,9 @@ def matmul(
         products = a * b.to(tl.float32)
         squares = a * a
         for start in range(K, channels, K):
-            a = tl.load(x_rows + start).to(tl.float32)
-            products += a * tl.load(w_rows + start, n[:, None] < outputs, 0.0).to(tl.float32)
+            inside = start + k < channels
+            a = tl.load(x_rows + start, inside, 0.0).to(tl.float32)
+            products += a * tl.load(w_rows + start, (n[:, None] < outputs) & inside, 0.0).to(tl.float32)
             squares += a * a
         y = tl.sum(products, 1)[None, :]
         sum_squares = tl.sum(squares, 1)

@@ -22,6 +22,7 @@ class Tile(NamedTuple):
     k: int
     split: int = 1  # split-K: how many warps share the inner dimension
     stages: int = 3
+    warps: int = 4
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,15 @@ class GPU:
 
     def tile(self, frames: int, steps: int, layer: Dense) -> Tile:
         """These rules come from timing each layer's candidates inside whole graphs on an H100."""
-        rows, outputs = frames * steps, len(layer.weight)
+        rows, (outputs, depth) = frames * steps, layer.weight.shape
         if self.device.type == "cpu":  # Triton's interpreter is faster with fewer, larger tiles
             m, n = (min(1024, triton.next_power_of_2(it)) for it in (rows, outputs))
             return Tile(m, n, 256 if m == 1 else 128, 1 + (rows < 16))
         # A fixed order of summation, so that a row's result does not depend on the rest of its batch.
         if layer.weight.dtype == torch.float32:
             return Tile(16, 16, 128, 4) if steps < 32 else Tile(32, 32, 32)
+        if rows == 1 and outputs > 2048 and depth % 1024:  # a part-filled last block pays only in a long row
+            return Tile(1, 8, 1024, warps=8) if depth > 4096 else Tile(1, 8, 512)
         if rows == 1:
             return (
                 Tile(1, 8, 1024)
@@ -103,7 +106,9 @@ class GPU:
             return Tile(16, 32, 256, 4)
         # Take the largest tile that still gives each SM at least this many blocks.
         choices = [(Tile(128, 64, 64, stages=4), 1.4)] if rows > 128 and layer.epsilon is None else []
-        choices += [(Tile(64, 64, 128), 0.7), (Tile(64, 32, 128, stages=4), 0.7)] if rows > 16 else []
+        if rows > 16:
+            stages = 4 if depth > 2048 and layer.epsilon is not None else 3
+            choices += [(Tile(64, 64, 128, stages=stages), 0.7), (Tile(64, 32, 128, stages=4), 0.7)]
         choices += [(Tile(64, 16, 128, stages=5), 0.7)] if rows > 32 else []
         for tile, blocks in choices:
             if triton.cdiv(rows, tile.m) * triton.cdiv(outputs, tile.n) >= blocks * self.sm_count:
@@ -129,9 +134,8 @@ class GPU:
         steps = x.shape[1] - (layer.taps - 1) * layer.dilation if x.dim() == 3 else 1
         rows, taps = len(x) * steps, layer.taps if layer.dilation > 1 else 1  # adjacent taps are one long row
         channels = depth // taps
-        m, n, k, split, stages = self.tile(len(x), steps, layer)
-        single_block = m == 1 and channels <= k
-        k = max(16, triton.next_power_of_2(channels) if single_block else min(k, channels & -channels))
+        m, n, k, split, stages, warps = self.tile(len(x), steps, layer)
+        k = max(16, min(k, triton.next_power_of_2(channels) if m == 1 else channels & -channels))
         while (m + n) * k * x.element_size() * stages > self.shared_memory and m > 1:
             k //= 2
         self.launch(
@@ -141,7 +145,7 @@ class GPU:
             *(0 if tensor is None else tensor.stride(0) for tensor in (x, residual, out, snake_out)),
             width, layer.epsilon or 0.0,
             TAPS=taps, NORM=layer.epsilon is not None, ACTIVATION=layer.activation, RAGGED=channels % k > 0,
-            M=m, N=n, K=k, SPLIT=min(split, k // 16), num_stages=stages,
+            M=m, N=n, K=k, SPLIT=min(split, k // 16), num_stages=stages, num_warps=warps,
         )  # fmt: skip
 
     def linear(self, x: Tensor, layer: Dense) -> Tensor:
