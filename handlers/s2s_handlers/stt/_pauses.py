@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import numpy.ma  # else `percentile` imports it in the middle of a turn, and stalls every call for 40 ms
 
 from s2s.audio import LISTENING_RATE
 from s2s.messages import Samples
