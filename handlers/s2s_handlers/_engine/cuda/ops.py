@@ -95,13 +95,8 @@ class GPU:
         if rows == 1 and outputs > 2048 and depth % 1024:  # a part-filled last block pays only in a long row
             return Tile(1, 8, 1024, warps=8) if depth > 4096 else Tile(1, 8, 512)
         if rows == 1:
-            return (
-                Tile(1, 8, 1024)
-                if outputs > 2048
-                else Tile(1, 4, 2048)
-                if outputs > 1024
-                else Tile(1, 2, 4096)
-            )
+            n = 8 if outputs > 2048 else 4 if outputs > 1024 else 2
+            return Tile(1, n, 8192 // n)
         if rows <= 16 and outputs > 4096:
             return Tile(16, 32, 256, 4)
         # Take the largest tile that still gives each SM at least this many blocks.
