@@ -138,7 +138,7 @@ class Delays:
 
     vad_ms: int  # noticing the silence
     stt_ms: int
-    llm_ms: int  # to the first clause
+    llm_ms: int  # to the first clause, with any tools that ran before it
     tts_ms: int
     wait_ms: int  # ready, and waiting to be sure that the turn is over
     total_ms: int

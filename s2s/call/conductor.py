@@ -303,7 +303,8 @@ class Conductor:
                     self._idle.unanswered = 0
                 self._close_turn(events.TurnDropped(self._turn_id, reason, text, start, end))
             case turns.Hold(text):
-                replies.hold_answer(self.config.settings, transcriber.language, transcriber.turn_times, text)
+                times = transcriber.turn_times or replies.unanswered
+                replies.hold_answer(self.config.settings, transcriber.language, times, text)
             case turns.Say():
                 replies.hold_say(decision)
             case "discard":

@@ -33,6 +33,9 @@ class Replies:
     ) -> None:
         self.current: Reply | None = None
         self.seconds_spoken = 0.0  # in the replies that have ended
+        self.unanswered: TurnTimes | None = (
+            None  # of a turn for which only the server's tools have run so far
+        )
         self._released = False
         self._scope = WHOLE_CONVERSATION  # of the current reply
         self._stages = stages
@@ -101,7 +104,10 @@ class Replies:
             )
             # Tools run only after the words before them have played, so that "no, wait" comes in time.
             calls = reply.tool_calls if completed else []
+            times = reply.times_so_far()
             for_client = self._tools.start(calls, reply.settings).for_client
+            if calls and not for_client and not reply.delays:
+                self.unanswered = times
         else:
             for_client = client_calls(reply) if completed else {}
         figures = (seconds, reply.delays, reply.playout.underruns, reply.usage)
@@ -119,7 +125,7 @@ class Replies:
             self._thread.post(partial(self._on_notice, reply, notice))
 
         self._conversation.stop_preparing()
-        self._scope, self._released = scope, False
+        self._scope, self._released, self.unanswered = scope, False, None
         call_id, apology = self._thread.call_id, self._config().rules.apology
         self.current = Reply(self._stages, call_id, settings, self._speaker, turn_times, apology, notify)
         return self.current

@@ -31,6 +31,9 @@ class TurnTimes:
 
     last_voice_at: float
     stt_started_at: float
+    # If an earlier reply only called tools: when that began, and how long it waited for the turn to end.
+    thinking_started_at: float | None = None
+    waited: float = 0.0
 
 
 class Reply:
@@ -114,15 +117,27 @@ class Reply:
             return None
         # With no clause, the sound is the apology, and the time until the failure counts as the LLM's.
         first_clause = self._first_output.get("clauses", times.get("failed", times["started"]))
+        turn = self._turn_times
         marks = [
-            self._turn_times.stt_started_at,
-            times["started"],
-            first_clause,
-            times["ready"],
+            turn.stt_started_at,
+            self._thinking_started_at,
+            first_clause - turn.waited,
+            times["ready"] - turn.waited,
             times["sounding"],
         ]
-        ms = [round((mark - self._turn_times.last_voice_at) * 1000) for mark in marks]
+        ms = [round((mark - turn.last_voice_at) * 1000) for mark in marks]
         return Delays(ms[0], ms[1] - ms[0], ms[2] - ms[1], ms[3] - ms[2], ms[4] - ms[3], total_ms=ms[4])
+
+    def times_so_far(self) -> TurnTimes:
+        """For the next reply, if this one has just ended with tool calls and no sound."""
+        now, turn = self._stages.clock.now(), self._turn_times
+        waited = turn.waited + now - self._times.get("generated", now)
+        return replace(turn, thinking_started_at=self._thinking_started_at, waited=waited)
+
+    @property
+    def _thinking_started_at(self) -> float:
+        earlier = self._turn_times.thinking_started_at
+        return self._times["started"] if earlier is None else earlier
 
     def _due_at(self) -> float:
         """When the speaker will run out of audio."""
@@ -162,7 +177,7 @@ class Reply:
 
     def _end(self, error: StageError | None) -> None:
         if error is None:
-            self.generated = True
+            self._times["generated"], self.generated = self._stages.clock.now(), True
             self._notify(self, "generated")
             self.playout.finish()
         else:
