@@ -14,7 +14,8 @@ _SUGGESTIONS = {
 _HINTS = {
     "lists": "What's on my shopping list? Add it to the grocery list, my to-do list.",
     "maths": "How many tablespoons in a cup? What's 12 divided by 4?",
-    "timers": "Remind me in 10 minutes. Please set a timer. Pause the timer. Resume. Cancel all timers.",
+    "timers": "Remind me in 10 minutes. Cancel all timers. Please set a timer. Pause the timer. "
+    "Resume timer.",
 }
 
 

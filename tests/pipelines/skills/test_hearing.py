@@ -30,7 +30,11 @@ def test_only_what_may_be_a_misheard_request_is_read_again(text, confidence, hin
 
 @pytest.mark.parametrize(
     ("text", "meant"),
-    [("Put leaks on the shopping list.", "leeks"), ("Set a pastor timer for 9 minutes.", "pasta")],
+    [
+        ("Put leaks on the shopping list.", "leeks"),
+        ("Put T on the shopping list.", "tea"),
+        ("Set a pastor timer for 9 minutes.", "pasta"),
+    ],
 )
 def test_an_odd_name_is_read_again_with_the_common_ones_that_sound_like_it(text, meant):
     assert meant in HEARING.hint(text, -0.05).lower()
@@ -41,6 +45,7 @@ def test_an_odd_name_is_read_again_with_the_common_ones_that_sound_like_it(text,
     [
         ("How many grams are innate ounces?", "How many grams are in 8 ounces?", 2, True),
         ("How many grams are innate ounces?", "How many grams are in 8 ounces?", 3, False),
+        ("Do you have the day state?", "Do you have today's date?", 1, True),
         ("Add pairs to my shopping list.", "Add pears to my shopping list.", 1, True),
         ("Add bins to my shopping list.", "Add beans to my shopping list.", 2, False),
         ("Set a timer for 15 minutes.", "Set a timer for 50 minutes.", 0.1, False),

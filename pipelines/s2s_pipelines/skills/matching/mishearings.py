@@ -92,14 +92,15 @@ def may_be_heard_as(said: str, heard: str) -> bool:
     one, other = split(said), split(heard)
     if len(other) < 2 or _WHO_OR_WHETHER & set(texts(other)) - set(texts(one)):
         return False
-    sounds = _sounds(joined(one)), _sounds(joined(other))
+    sounds = [_sounds(re.sub(r"[^\w' ]", " ", text.lower())) for text in (said, heard)]
     is_as_long = abs(len(sounds[0]) - len(sounds[1])) <= _MAX_SOUNDS_LOST
-    return is_as_long and SequenceMatcher(None, *sounds).ratio() >= _MIN_LIKENESS_IN_PHRASE
+    return is_as_long and SequenceMatcher(None, sounds[0], sounds[1]).ratio() >= _MIN_LIKENESS_IN_PHRASE
 
 
 def sound_alikes(heard: str, known: Sequence[str]) -> list[str]:
     """The few known words that are most like it, by their sound and then by their spelling."""
-    sounds = _sounds(heard := heard.lower())
+    heard = heard.lower() + "ee" * (len(heard) == 1)  # a letter is said by its name, as "T" for "tea"
+    sounds = _sounds(heard)
     close = get_close_matches(sounds, set(map(_sounds, known)), _MAX_SOUND_ALIKES, _MIN_LIKENESS_OF_A_HINT)
 
     def likeness(word: str) -> float:

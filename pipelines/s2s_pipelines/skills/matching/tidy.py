@@ -24,6 +24,7 @@ _VARIANTS = [
         (r"(?:on|in|am|i am) pause(?= (?:\S+ ){0,2}timers?)|un pause", "unpause"),
         (r"(?:from )?where (?:it|we|i) (?:left off|left it|was|were|stopped|paused)", "again"),
         (r"^(?:at|ad|had|added|adds|head)(?= .+ to (?:my|the|our) .*list$)", "add"),
+        (r"^these(?= (?:set|start|pause|resume|cancel|add|put|remove|remind) )", ""),  # for "please"
         (r"^red(?= .*list$)|^reed", "read"),
         (r"(?:to|2|two) do(?= lists?)|to dos|(?<=my )to do$", "todo"),
         (r"gro[cs]+er (?:in |and |en)list", "grocery list"),

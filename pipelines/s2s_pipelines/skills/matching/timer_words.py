@@ -115,7 +115,7 @@ def _unspoken_timer(text: str, words: Sequence[Word], timers: Timers) -> Request
         r"\b(longer|(long|time|minutes|seconds)\b.* (left|remaining|to go|wait))\b", around
     )
     is_about_food = re.search(
-        r"^(is|are|when|how long (until|till|before)) .*the .*(done|ready|finished)", around
+        r"^(is|are|when|how (long|many minutes) (until|till|before)) .*the .*(done|ready|finished)", around
     )
     is_general = re.search(r"\b(an?|you|(in|of|until|till|before) (it|this|that))\b", around)
     return (
