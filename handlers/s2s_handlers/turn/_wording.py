@@ -22,6 +22,7 @@ _UNFINISHED = re.compile(rf"\b{_NEVER_LAST}$")
 _PROBABLY_UNFINISHED = re.compile(
     rf"\b(?:{_AUXILIARY}(?: {_HEDGE})?|{_PREPOSITION}|which|who|then|he|she|we|they)$"
 )
+_INDIRECT_QUESTION = re.compile(r"\b(?:what|which|how) \w+ it (?:is|was)$")  # "Tell me what time it is."
 _FRAGMENT = re.compile(rf"(?:{_PREPOSITION}|{_SUBORDINATOR}|the|a|an|and|but)\b")
 _SIGN_OFF = re.compile(rf"\b(?:{_CLOSING})$")
 
@@ -35,7 +36,8 @@ def probability_finished(text: str) -> float:
         return 0.3 if _UNFINISHED.search(words) else 0.95
     if _UNFINISHED.search(words):
         return 0.02
-    if _PROBABLY_UNFINISHED.search(words):  # "Yes, it is." may be whole, if the STT gave it a full stop
+    if _PROBABLY_UNFINISHED.search(words) and not _INDIRECT_QUESTION.search(words):
+        # "Yes, it is." may be whole, if the STT gave it a full stop.
         return 0.05 if text.endswith((".", "!")) else 0.02
     if not words or _SIGN_OFF.search(words):
         return 0.95

@@ -21,7 +21,16 @@ def wait(stage, text, audio=None):
 
 @pytest.mark.parametrize(
     "text",
-    ["What time is it?", "Turn it off.", "What is that for?", "Stop", "thank you", "今日は晴れです。", "8."],
+    [
+        "What time is it?",
+        "Turn it off.",
+        "What is that for?",
+        "Stop",
+        "thank you",
+        "今日は晴れです。",
+        "8.",
+        "Tell me what time it is.",
+    ],
 )
 def test_a_finished_sentence_gets_the_short_wait(text):
     assert wait(make_handler("turn.text"), text) == Rules.min_wait
@@ -32,6 +41,7 @@ def test_a_finished_sentence_gets_the_short_wait(text):
     [
         "I'd like to book a table for",
         "My number is.",
+        "What I want is.",
         "Well, um.",
         "So I thought...",
         "If it rains",
