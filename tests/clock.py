@@ -17,6 +17,8 @@ class ManualClock(clock.ManualClock):
         self._moving = threading.RLock()
 
     def call_at(self, when, callback):
+        # A time that was worked out from Unix time is off by up to 0.2 µs, so it could miss an advance.
+        when = min(when, round(when, 6))
         timer = super().call_at(when, callback)
         if when <= self.now():  # on another thread, as this one may hold a lock that the callback takes
             threading.Thread(target=self.advance, args=[0], daemon=True).start()
