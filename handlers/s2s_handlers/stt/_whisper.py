@@ -251,11 +251,11 @@ class Whisper(Handler[Audio, Transcript]):
         as_sure = hinted.confidence >= plain.confidence - HINT_MARGIN
         loops = not hinted.ended or (hinted.repeats and not plain.repeats)
         text = hinted.text if as_sure and not loops and is_as_long(hinted.text, plain.text) else plain.text
+        if hint == examples and words(text) == words(plain.text):  # which is better punctuated
+            text = plain.text
         if expected and examples:
             guesses = {it: score for it, score in hinted.guesses.items() if is_as_long(it, plain.text)}
             text = expected.choose(text, {**plain.guesses, **guesses})
-        if hint == examples and words(text) == words(plain.text):  # which is better punctuated
-            return plain.text
         # The turn stage goes by the closing mark, which Whisper would copy from the hint's style.
         return text.rstrip(CLOSING_MARKS) + plain.text[len(plain.text.rstrip(CLOSING_MARKS)) :]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from s2s.text.wake import addressed
 from s2s_pipelines.skills import commands, lists
-from s2s_pipelines.skills.matching import english, household, mishearings
+from s2s_pipelines.skills.matching import english, household, mishearings, slips
 from s2s_pipelines.skills.matching.request import NEVER_MIND, Request, Situation
 
 # Over the first confidence, a second reading seldom differs. Under the second, even a plain request gets one.
@@ -17,6 +17,7 @@ _FOR_A_COMMON_NAME = 1.5  # "pasta" for "pastor"
 _MAX_GAP_FOR_A_DELETION = 1.5  # below the likeliest guess, since it cannot be undone
 _DELETIONS = {"cancel_timer", "restart_timer", "remove_from_list", "clear_list"}
 _LONG_QUESTION = re.compile(r"(wh|how)\S*( \S+){4}", re.IGNORECASE)
+_VERB = re.compile(r"\w+(?= (the|a|an|my|our) )")
 _MAX_HINTED_NAMES, _MAX_NAME_CHARS = 6, 30  # each word lengthens the STT's work
 
 
@@ -33,14 +34,16 @@ class Hearing:
         if not self.situation:
             return self.examples if confidence < _SURE else ""
         requests = self._requests(text)
-        odd_names = [name for name in _new_names(requests) if not household.is_common(name)]
-        if not odd_names and confidence > (_UNSURE if requests or self._is_open_question(text) else _SURE):
+        odd_names = [name for name in _new_names(requests) if not _is_common(name, requests)]
+        is_sure = confidence > (_UNSURE if requests or self._is_open_question(text) else _SURE)
+        if is_sure and not odd_names and (requests or not self._is_a_lost_request(text)):
             return ""
         board = self.situation.timers.board
         names = [item for held in board.lists.values() for item in held]
         names += [f"the {timer.name} timer" for timer in board.timers if timer.kind == "timer" and timer.name]
         if odd_names:
-            names = [it for name in odd_names for it in mishearings.sound_alikes(name, household.NAMES)]
+            known = household.CHORES if _adds_tasks(requests) else household.NAMES
+            names = [it for name in odd_names for it in mishearings.sound_alikes(name, known)]
         line = ", ".join([name for name in names if len(name) <= _MAX_NAME_CHARS][-_MAX_HINTED_NAMES:])
         return f"{self.examples} {line[0].upper()}{line[1:]}." if line else self.examples
 
@@ -58,6 +61,12 @@ class Hearing:
         chosen = max(scores, key=scores.__getitem__)
         is_far = chosen != best and guesses[chosen] < top - _MAX_GAP_FOR_A_DELETION
         return best if is_far and any(it.tool in _DELETIONS for it in self._requests(chosen)) else chosen
+
+    def _is_a_lost_request(self, text: str) -> bool:
+        """It names a timer, a list or the like, but asks nothing of it, even once mended."""
+        if not self.situation or not slips.names_a_topic(text):
+            return False
+        return not english.match(self._without_wake_phrase(text), self.situation)
 
     def _is_open_question(self, text: str) -> bool:
         """Such a question is the LLM's, which is slow enough without a second reading."""
@@ -85,16 +94,26 @@ class Hearing:
 
 
 def _gain(requests: Sequence[Request]) -> float:
-    common_names = sum(map(household.is_common, _new_names(requests)))
+    common_names = sum(_is_common(name, requests) for name in _new_names(requests))
     return _FOR_A_REQUEST + _FOR_A_COMMON_NAME * common_names if requests else 0
 
 
 def _new_names(requests: Sequence[Request]) -> list[str]:
-    """Of timers and of things to buy. A task or a reminder may have any words at all."""
+    """Of timers and of things to buy. A task may have any words at all, but for the verb of "mow the lawn"."""
     names = []
     for each in requests:
         if each.tool == "start_timer" and "name" in each.arguments:
             names.append(each.arguments["name"])
-        elif each.tool == "add_to_list" and each.arguments.get("list_name") != "todo":
+        elif _adds_tasks([each]):
+            names += [verb[0] for task in each.arguments.get("items", []) if (verb := _VERB.match(task))]
+        elif each.tool == "add_to_list":
             names += each.arguments.get("items", [])
     return names
+
+
+def _adds_tasks(requests: Sequence[Request]) -> bool:
+    return any(it.tool == "add_to_list" and it.arguments.get("list_name") == "todo" for it in requests)
+
+
+def _is_common(name: str, requests: Sequence[Request]) -> bool:
+    return name.lower() in household.CHORES if _adds_tasks(requests) else household.is_common(name)

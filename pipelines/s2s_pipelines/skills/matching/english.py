@@ -12,6 +12,7 @@ from s2s_pipelines.skills.matching import (
     list_words,
     mishearings,
     padding,
+    punctuation,
     questions,
     remarks,
     sentences,
@@ -44,6 +45,9 @@ def match(text: str, situation: Situation) -> list[Request]:
     )
     if found and not is_doubtful:
         return found
+    for meant in punctuation.readings(text) if not found else ():
+        if (again := match_exactly(meant, situation)) and not again[0].confirm:
+            return again
     mended = mishearings.match(text, situation.timers, lambda it: _match_ours(it, split(it), situation))
     return [mended] if mended else found
 

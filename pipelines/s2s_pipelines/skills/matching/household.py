@@ -40,7 +40,17 @@ _TIMED = (
     "bath break breakfast dinner dishwasher dryer exercise grill homework kettle laundry lunch meditation "
     "nap oven parking study washing workout yoga"
 )
+_CHORES = (
+    "answer arrange ask bake bleed book bring brush build buy call cancel change charge chase check clean "
+    "clear close collect confirm cook cut declutter defrost descale do drain dry dust email empty feed fetch "
+    "file fill find finish fit fix fold get hang hoover install iron lock mail make meet mend mop move mow "
+    "oil open order organise organize pack paint pay phone plan plant polish post practice practise prepare "
+    "print prune put rake read recycle refill register renew repair replace repot return review ring scan "
+    "schedule scrub see sell send service set sew shovel sign sort start study submit sweep take test text "
+    "thank tidy trim unblock unload unpack update vacuum visit walk wash watch water weed wipe wrap write"
+)
 
+CHORES = _CHORES.split()  # the verbs with which tasks begin
 NAMES = f"{_GOODS} {_TIMED}".split()
 _SINGULARS = [re.sub(r"(?<=o)es$|(?<=[cs]h)es$|s$", "", re.sub(r"(?<=[rp])ies$", "y", it)) for it in NAMES]
 _COMMON = {*NAMES, *_SINGULARS, *(f"{name}s" for name in NAMES)}

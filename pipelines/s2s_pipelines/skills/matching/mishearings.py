@@ -5,12 +5,14 @@ rest of the sentence bears it out.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher, get_close_matches
 from functools import lru_cache
 
-from s2s_pipelines.skills.matching import padding, tidy
+from s2s_pipelines.skills.matching import household, padding, slips, tidy
+from s2s_pipelines.skills.matching.phonetics import sounds
 from s2s_pipelines.skills.matching.request import READS, Request
 from s2s_pipelines.skills.timers import Timers
 from s2s_pipelines.skills.units import UNITS
@@ -40,7 +42,8 @@ _HAS_A_TOPIC = re.compile(
     r"\d|\b(t[iy]\w+|dimer|date|day|lists?|shopping|minutes?|seconds?|hours?|many|much|long|mind|that$)"
 )
 _LIKE_TIMER = phrase(
-    r"(?:t[iya]me?|ti[mngb]+[eo]r|tim[aeu][ds]?|dimer)(?: (?:or|her|are|at|a|of a|of|for(?= status)))?"
+    r"(?:(?<=any )|(?<=both )|(?<=all )|(?<=which )|(?<=what )|(?<=my ))(?:times|time is(?= a | are | do ))"
+    r"|(?:t[iya]me?|ti[mngb]+[eo]r|tim[aeu][ds]?|dimer)(?: (?:or|her|are|at|a|of a|of|for(?= status)))?"
 )
 # Without one of these, the sentence would mean something else.
 _WHO_OR_WHETHER = word_set("i we you he she they not no never")
@@ -48,26 +51,6 @@ _TELLING_WORDS = _WHO_OR_WHETHER | word_set(
     "who why how what when where if did do does should say ask "
     "spell translate explain define write sing guess imagine keep leave time timer date day"
 )
-_SPELLINGS_TO_SOUNDS = [
-    (re.compile(spelling), sound)
-    for spelling, sound in [
-        (
-            r"['-]|(?<=[aeiou])gh|\bw(?=r)|\bk(?=n)|(?<=w)h|\bh|(?<=[aeiou][^aeiou ])e\b|(?<=[aeiou]\w\w)e\b",
-            "",
-        ),
-        (r"ph|th|v", "f"),
-        (r"t?ch", "ts"),
-        (r"c(?=[eiy])|sh|z", "s"),
-        (r"x", "ks"),
-        (r"[cqg]", "k"),
-        (r"[aeiouy]+[rw]?(?![aeiouy])|[aeiouy]+", "a"),
-        (r"b", "p"),
-        (r"d", "t"),
-        (r"m", "n"),
-        (r" ", ""),
-        (r"(.)\1+", r"\1"),
-    ]
-]
 
 Matcher = Callable[[str], Request | None]
 
@@ -75,9 +58,9 @@ Matcher = Callable[[str], Request | None]
 def match(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
     words = padding.trim(split(text))
     line = joined(words)
-    if not 2 <= len(words) <= _MAX_WORDS or not has_a_topic(line):
+    if not 2 <= len(words) <= _MAX_WORDS or not (has_a_topic(line) or slips.is_about_a_skill(line, timers)):
         return None
-    for mended in _mended(text, words):
+    for mended in _mended(text, words, timers):
         found = match_exactly(mended)
         if not found or found.confirm or names_no_timer(found, timers) or _invents_words(found, text):
             continue
@@ -92,24 +75,23 @@ def may_be_heard_as(said: str, heard: str) -> bool:
     one, other = split(said), split(heard)
     if len(other) < 2 or _WHO_OR_WHETHER & set(texts(other)) - set(texts(one)):
         return False
-    sounds = [_sounds(re.sub(r"[^\w' ]", " ", text.lower())) for text in (said, heard)]
-    is_as_long = abs(len(sounds[0]) - len(sounds[1])) <= _MAX_SOUNDS_LOST
-    return is_as_long and SequenceMatcher(None, sounds[0], sounds[1]).ratio() >= _MIN_LIKENESS_IN_PHRASE
+    keys = [sounds(re.sub(r"[^\w' ]", " ", text.lower())) for text in (said, heard)]
+    is_as_long = abs(len(keys[0]) - len(keys[1])) <= _MAX_SOUNDS_LOST
+    return is_as_long and SequenceMatcher(None, keys[0], keys[1]).ratio() >= _MIN_LIKENESS_IN_PHRASE
 
 
 def sound_alikes(heard: str, known: Sequence[str]) -> list[str]:
     """The few known words that are most like it, by their sound and then by their spelling."""
     heard = heard.lower() + "ee" * (len(heard) == 1)  # a letter is said by its name, as "T" for "tea"
-    sounds = _sounds(heard)
-    close = get_close_matches(sounds, set(map(_sounds, known)), _MAX_SOUND_ALIKES, _MIN_LIKENESS_OF_A_HINT)
+    key = sounds(heard)
+    close = get_close_matches(key, set(map(sounds, known)), _MAX_SOUND_ALIKES, _MIN_LIKENESS_OF_A_HINT)
 
     def likeness(word: str) -> float:
         return (
-            2 * SequenceMatcher(None, sounds, _sounds(word)).ratio()
-            + SequenceMatcher(None, heard, word).ratio()
+            2 * SequenceMatcher(None, key, sounds(word)).ratio() + SequenceMatcher(None, heard, word).ratio()
         )
 
-    return sorted((word for word in known if _sounds(word) in close), key=likeness)[-_MAX_SOUND_ALIKES:]
+    return sorted((word for word in known if sounds(word) in close), key=likeness)[-_MAX_SOUND_ALIKES:]
 
 
 def has_a_topic(text: str) -> bool:
@@ -122,7 +104,8 @@ def _invents_words(found: Request, text: str) -> bool:
     """Whether a changed word has become part of an item, a name or a reminder."""
     values = [*found.arguments.get("items", []), *(found.arguments.get(key, "") for key in ("item", "text"))]
     name = found.arguments.get("name", "") if found.tool == "start_timer" else ""
-    return not set(texts(split(" ".join([*values, name])))) <= {*texts(split(text)), "to", "about", "that"}
+    new = Counter(texts(split(" ".join([*values, name])))) - Counter(texts(split(text)))
+    return not new.keys() <= {"to", "about", "that"}
 
 
 def names_no_timer(found: Request, timers: Timers) -> bool:
@@ -133,13 +116,25 @@ def names_no_timer(found: Request, timers: Timers) -> bool:
 def _with_timers_name(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
     """Such as "race" for a rice timer. A wrong guess is easily undone, except for a cancel, which asks."""
     words = split(text)
-    for _, start, end, name in _changes(words, ", ".join(timer.name for timer in timers.board.timers)):
-        found = match_exactly(_with(text, words[start:end], name))
+    names = [timer.name for timer in timers.board.timers]
+    changes = [(words[start:end], name) for _, start, end, name in _changes(words, ", ".join(names))]
+    changes += [([word], name) for word in words for name in _only_close_name(word.text, names)]
+    for heard, name in changes[:_MAX_TRIES]:
+        found = match_exactly(_with(text, heard, name))
         if found and found.tool != "start_timer" and found.arguments.get("name") == name:
             is_final = found.tool in ("cancel_timer", "restart_timer")
             verb = found.tool.removesuffix("_timer")
             return replace(found, confirm=f"Shall I {verb} your {name} timer?") if is_final else found
     return None
+
+
+def _only_close_name(heard: str, names: Sequence[str]) -> list[str]:
+    """A short name may gain or lose a sound, as in "rights" for "rice", but "roast" is another dish."""
+    if heard in _SMALL_WORDS or _must_stay(heard) or household.is_common(heard):
+        return []
+    alike = [name for name in names if name[:1].lower() == heard[0]]
+    close = [it for it in alike if SequenceMatcher(None, sounds(heard), sounds(it)).ratio() >= _MIN_LIKENESS]
+    return close if len(close) == 1 else []
 
 
 def _without_first_word(text: str, match_exactly: Matcher) -> Request | None:
@@ -148,7 +143,7 @@ def _without_first_word(text: str, match_exactly: Matcher) -> Request | None:
     if len(rest) < 2 or first.text in _TELLING_WORDS or first.pause:
         return None
     verb = rest[:1] if rest[0].text in ("is", "his") else []
-    if first.text.startswith("w") and (verb or _sounds(first.text).endswith("s")):
+    if first.text.startswith("w") and (verb or sounds(first.text).endswith("s")):
         found = match_exactly(_with(text, [first, *verb], "what's"))
         return found if found and found.tool in READS else None
     if len(rest) < 4:
@@ -160,13 +155,16 @@ def _without_first_word(text: str, match_exactly: Matcher) -> Request | None:
     return found if found and found.tool in tools else None
 
 
-def _mended(text: str, words: list[Word]) -> Iterator[str]:
+def _mended(text: str, words: list[Word], timers: Timers) -> Iterator[str]:
     """The text with one run of words changed, the most alike first. "Timer" may be changed as well."""
     versions = [(text, words)]
     if "timer" not in joined(words) and (like := _LIKE_TIMER.search(joined(words))):
         start = joined(words).count(" ", 0, like.start())
-        yield (with_timer := _with(text, words[start : start + len(like[0].split())], "timer"))
-        versions.append((with_timer, padding.trim(split(with_timer))))
+        timer = "timers" if like[0] in ("times", "time is") else "timer"
+        # In "the time of the rice", the small word is one of its own.
+        for length in sorted({len(like[0].split()), 1}, reverse=True):
+            yield (with_timer := _with(text, words[start : start + length], timer))
+            versions.append((with_timer, padding.trim(split(with_timer))))
     changes = [
         (likeness, _with(version, said[start:end], new))
         for version, said in versions
@@ -179,6 +177,8 @@ def _mended(text: str, words: list[Word]) -> Iterator[str]:
         if word.text in _SWAPS
     ]
     yield from list(dict.fromkeys(it for _, it in sorted(changes, key=lambda it: -it[0])))[:_MAX_TRIES]
+    for version, said in versions:
+        yield from (_with(version, *change) for change in slips.changes(said, timers))
 
 
 def _with(text: str, words: Sequence[Word], new: str) -> str:
@@ -200,8 +200,8 @@ def _changes(words: list[Word], anywhere: str, openings: str = "") -> Iterator[t
 @lru_cache(4096)
 def _candidates(said: str, phrases: str) -> list[str]:
     known = phrases.lower().split(", ")
-    close = get_close_matches(_sounds(said), list(map(_sounds, known)), 5, _MIN_LIKENESS)
-    return [each for each in known if _sounds(each) in close]
+    close = get_close_matches(sounds(said), list(map(sounds, known)), 5, _MIN_LIKENESS)
+    return [each for each in known if sounds(each) in close]
 
 
 def _likeness(said: str, new: str, *, opens: bool) -> float:
@@ -215,7 +215,7 @@ def _likeness(said: str, new: str, *, opens: bool) -> float:
         or any(map(_must_stay, old))
     ):
         return 0
-    heard, meant = _sounds(" ".join(old)), _sounds(" ".join(right))
+    heard, meant = sounds(" ".join(old)), sounds(" ".join(right))
     least = (
         _MIN_LIKENESS_IN_PHRASE if opens and shared - _SMALL_WORDS else _MIN_LIKENESS if len(meant) > 3 else 1
     )
@@ -228,14 +228,6 @@ def _must_stay(word: str) -> bool:
     return word in _TELLING_WORDS or word.endswith("ed") or not word.replace("'", "").isalpha()
 
 
-@lru_cache(4096)
-def _sounds(text: str) -> str:
-    """Roughly, with one letter for the sounds that an STT mixes up, and no gaps between the words."""
-    for spelling, sound in _SPELLINGS_TO_SOUNDS:
-        text = spelling.sub(sound, text)
-    return text
-
-
 def _bears_out_a_timer(found: Request, text: str, timers: Timers) -> bool:
     line = joined(tidy.mend(padding.trim(split(text))))
     if found.tool == "start_timer":
@@ -244,4 +236,7 @@ def _bears_out_a_timer(found: Request, text: str, timers: Timers) -> bool:
     if not found.tool.endswith(("_timer", "_timers")) or line.startswith("where"):  # "... does the time go?"
         return False
     is_ours = re.search(r"\b(the|my|that) (\S+ ){0,2}timer|^(cancel|pause|resume|unpause) timer$", line)
+    is_ours = is_ours or re.search(
+        r"^(cancel|pause|resume) (all|both)|timers (are )?running|timers do i have", line
+    )
     return line == "timer status" or bool(is_ours and timers.find(found.arguments.get("name", "")))

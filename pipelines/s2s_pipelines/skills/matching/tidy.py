@@ -55,7 +55,7 @@ _VARIANTS = [
         (r"(?:split |divided |cut )?in half$", "halved"),
         (r"count down", "countdown"),
         (r"per cent", "percent"),
-        (rf"(?:(?<=for )|(?<=in )|(?<=a ))(?:for|fore)(?= {_UNIT})", "4"),
+        (rf"(?:(?<=for )|(?<=in )|(?<=a )|(?<=^time ))(?:for|fore)(?= {_UNIT})", "4"),
         (rf"(?:(?<=for )|(?<=in )|(?<=a ))(?:to|too)(?= {_UNIT})", "2"),
         (rf"ate(?= {_UNIT})", "8"),
     ]
