@@ -67,6 +67,14 @@ def test_a_skill_that_missed_a_request_is_not_denied():
     assert "set a timer for" in talk(honest(Scripted(), skills=["timers"]), "Time the eggs.")[0]
 
 
+def test_a_sum_that_the_skill_could_not_read_is_not_guessed_at():
+    sums = ["for his 50 divided by 4.", "How much is 18% of your 50?"]
+    assert talk(honest(Scripted(), skills=["maths"]), *sums) == [wording.UNREAD_SUM] * 2
+    for request in ("Why is 2 plus 2 four?", "I ran 3 times in 2 days."):
+        assert talk(honest(Scripted("Well."), skills=["maths"]), request) == ["Well."]
+    assert talk(honest(Scripted("Twelve.")), sums[0]) == ["Twelve."]
+
+
 def test_it_lists_only_the_skills_that_are_on():
     (reply,) = talk(honest(Scripted(), skills=["lists"]), "What can you do?")
     assert "keep lists" in reply and "timers" not in reply

@@ -21,6 +21,12 @@ _LONGEST_REQUEST = 300  # characters; a longer text is material to work on, such
 _OPENING_CHARS = 48
 _LANGUAGE_RULE = re.compile(r"\n\nAlways answer in [^\n]*\Z")  # a call adds it if the voice lacks a language
 _ABOUT_NUMBERS = re.compile(r"\b(press|enter|number|how (many|much|old))\b", re.IGNORECASE)
+# One that gets past the skill was misheard or is too hard, and a small LLM would guess at it.
+_SUM = re.compile(
+    r"(?!.*\b(why|explain|mean|means)\b)"
+    r".*\d ?(plus|minus|times(?= \d)|(multiplied|divided) by|(%|percent) of) (\w+ )?\d",
+    re.IGNORECASE,
+)
 
 Classify = Callable[[str], tuple[str, float]]
 
@@ -46,6 +52,7 @@ class HonestLLM(Handler[Prompt, Any]):
         self.calls_tools, self.random_weights = llm.calls_tools, llm.random_weights
         self.context_tokens, self.history_tokens = llm.context_tokens, llm.history_tokens
         self._fixed = wording.fixed_replies(skills)
+        self._does_sums = "maths" in skills
         self._classify = None
         if not llm.calls_tools:
             self._classify = classify or Classifier()
@@ -84,7 +91,7 @@ class HonestLLM(Handler[Prompt, Any]):
     def _briefed(self, prompt: Prompt) -> Prompt:
         system, *conversation = prompt.messages
         if self._tiny:
-            refusals = set(chain(*self._fixed.values(), [wording.CANNOT_DO]))
+            refusals = set(chain(*self._fixed.values(), [wording.CANNOT_DO, wording.UNREAD_SUM]))
             declined = {index for index, message in enumerate(conversation) if message.text in refusals}
             kept = [
                 message for index, message in enumerate(conversation) if not {index, index + 1} & declined
@@ -107,6 +114,9 @@ class HonestLLM(Handler[Prompt, Any]):
         keys = keypad.from_message(request.text)  # the classifier would take them for a device
         if keys and in_scope and not _asks_for_a_number(earlier):
             yield Text(wording.no_menu(keys))
+            return
+        if self._does_sums and in_scope and _SUM.match(request.text):
+            yield Text(wording.UNREAD_SUM)
             return
         need, score = classify(request.text) if in_scope and not keys else ("", 0.0)
         sure = score >= (_SURE_FOR_TINY if self._tiny else _SURE)

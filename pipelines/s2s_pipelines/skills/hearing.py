@@ -99,7 +99,7 @@ def _gain(requests: Sequence[Request]) -> float:
 
 
 def _new_names(requests: Sequence[Request]) -> list[str]:
-    """Of timers and of things to buy. A task may have any words at all, but for the verb of "mow the lawn"."""
+    """Of timers and of things to buy. Of a task, only a verb such as that of "mow the lawn"."""
     names = []
     for each in requests:
         if each.tool == "start_timer" and "name" in each.arguments:

@@ -23,7 +23,8 @@ _OPENINGS = (
     "what's, what's the, how's, how long, how much, how many, when will, can you, could you, would you, "
     "I'd like, give me, set, set a, start, start a, cancel, cancel the, pause, pause the, resume, unpause, "
     "stop the, check the, get rid of, remind me, add, put, stick, write down, take, cross, remove, delete, "
-    "read, read me, show me, go through, convert, calculate, multiply, divide, subtract, countdown"
+    "read, read me, show me, go through, convert, calculate, multiply, divide, subtract, countdown, "
+    "scrap the, freeze the, continue, scratch"
 )
 _ANYWHERE = (
     "minutes, seconds, shopping list, grocery list, to-do list, plus, minus, times, divided by, percent of, "
@@ -36,14 +37,14 @@ _SWAPS = {"and": "in", "an": "in", "of": "off", "by": "my", "at": "a", "it": "a"
 _MIN_LIKENESS, _MIN_LIKENESS_IN_PHRASE = 0.8, 0.65
 _MAX_SOUNDS_LOST = 3
 _MAX_SOUND_ALIKES, _MIN_LIKENESS_OF_A_HINT = 3, 0.75
-_MAX_TRIES = 4
+_MAX_TRIES, _MAX_SLIPS = 4, 6
 _MAX_WORDS = 16
 _HAS_A_TOPIC = re.compile(
     r"\d|\b(t[iy]\w+|dimer|date|day|lists?|shopping|minutes?|seconds?|hours?|many|much|long|mind|that$)"
 )
 _LIKE_TIMER = phrase(
     r"(?:(?<=any )|(?<=both )|(?<=all )|(?<=which )|(?<=what )|(?<=my ))(?:times|time is(?= a | are | do ))"
-    r"|(?:t[iya]me?|ti[mngb]+[eo]r|tim[aeu][ds]?|dimer)(?: (?:or|her|are|at|a|of a|of|for(?= status)))?"
+    r"|(?:t[iya]me?|ti[mngb]+[eo]r|tim[aeu]d?|tim[au]s|dimer)(?: (?:or|her|are|at|a|of a|of|for(?= status)))?"
 )
 # Without one of these, the sentence would mean something else.
 _WHO_OR_WHETHER = word_set("i we you he she they not no never")
@@ -60,6 +61,8 @@ def match(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
     line = joined(words)
     if not 2 <= len(words) <= _MAX_WORDS or not (has_a_topic(line) or slips.is_about_a_skill(line, timers)):
         return None
+    if found := _with_units(text, match_exactly):
+        return found
     for mended in _mended(text, words, timers):
         found = match_exactly(mended)
         if not found or found.confirm or names_no_timer(found, timers) or _invents_words(found, text):
@@ -113,6 +116,11 @@ def names_no_timer(found: Request, timers: Timers) -> bool:
     return found.tool != "start_timer" and name != "all" and not timers.find(name)
 
 
+def _with_units(text: str, match_exactly: Matcher) -> Request | None:
+    found = match_exactly(mended) if (mended := slips.with_units(text)) != text else None
+    return found if found and found.tool == "convert" and "ingredient" not in found.arguments else None
+
+
 def _with_timers_name(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
     """Such as "race" for a rice timer. A wrong guess is easily undone, except for a cancel, which asks."""
     words = split(text)
@@ -157,6 +165,8 @@ def _without_first_word(text: str, match_exactly: Matcher) -> Request | None:
 
 def _mended(text: str, words: list[Word], timers: Timers) -> Iterator[str]:
     """The text with one run of words changed, the most alike first. "Timer" may be changed as well."""
+    if (with_put := slips.with_put(text)) != text:
+        yield with_put
     versions = [(text, words)]
     if "timer" not in joined(words) and (like := _LIKE_TIMER.search(joined(words))):
         start = joined(words).count(" ", 0, like.start())
@@ -177,8 +187,9 @@ def _mended(text: str, words: list[Word], timers: Timers) -> Iterator[str]:
         if word.text in _SWAPS
     ]
     yield from list(dict.fromkeys(it for _, it in sorted(changes, key=lambda it: -it[0])))[:_MAX_TRIES]
-    for version, said in versions:
-        yield from (_with(version, *change) for change in slips.changes(said, timers))
+    slipped = [_with(version, *it) for version, said in versions for it in slips.small_words(said)]
+    slipped += [_with(text, *it) for it in slips.same_sounds(words, timers)]
+    yield from slipped[:_MAX_SLIPS]
 
 
 def _with(text: str, words: Sequence[Word], new: str) -> str:

@@ -8,6 +8,7 @@ _SPELLINGS_TO_SOUNDS = [
     for spelling, sound in [
         (r"c(?=[eiy])", "s"),
         (r"mb\b", "m"),
+        (r"(?<=t)re(?=s?\b)", "er"),
         (
             r"['-]|(?<=[aeiou])gh|\bw(?=r)|\bk(?=n)|(?<=w)h|\bh|(?<=[aeiou][^aeiou ])e\b|(?<=[aeiou]\w\w)e\b",
             "",

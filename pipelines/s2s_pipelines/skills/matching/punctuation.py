@@ -10,10 +10,11 @@ _LAST_WORD_APART = re.compile(r"(?<=[.,?!]) (\w+)\W*$")
 _HESITATION = re.compile(r"^(?:a|r|are|ar|or|o|owe|i|eye|m|am|on|hum|arm|air|her)[.,] ", re.IGNORECASE)
 _STRAY_PERCENT = re.compile(r"((?:%|percent) of [\d,.]*\d)%")
 _STOP_WITHIN = re.compile(r"[.?!](?= \w)")
-# Only a clause that cannot go on with these words ends before them.
-_MISSING_PAUSE = re.compile(
-    r"(?<=\w)(?= (?:can|could|would|will) you \w)"
-    r"|(?:(?<= done)|(?<= ready)|(?<= finished)|(?<= that))(?= (?:cancel|stop|say|repeat) )",
+# A remark that cannot go on with the words after it.
+_BEFORE_A_MISSING_PAUSE = re.compile(
+    r"^(?:i|we|the|my|our)\b.*?"
+    r"(?:\w(?= (?:can|could|would|will) you \w)"
+    r"| (?:done|ready|finished|that|hear you)(?= (?:cancel|stop|say|repeat) ))",
     re.IGNORECASE,
 )
 
@@ -25,7 +26,7 @@ def readings(text: str) -> Iterator[str]:
         text[: last.start()] if last and sounds(last[1].lower()) in _COURTESIES else text,
         _HESITATION.sub("", text),
         _STRAY_PERCENT.sub(r"\1", text),
-        _MISSING_PAUSE.sub(",", text, count=1),
+        _BEFORE_A_MISSING_PAUSE.sub(r"\g<0>,", text),
         _STOP_WITHIN.sub("", text),
     ]
     return (version for version in versions if version != text)
