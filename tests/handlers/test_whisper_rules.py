@@ -237,6 +237,12 @@ def test_a_reading_with_hints_is_kept_only_if_it_fits_the_speech_as_well(hinted,
     assert run(Scripted(UNSURE, hinted), sound(2), **VOCABULARY)[0].text == text
 
 
+def test_a_guess_that_differs_only_in_its_punctuation_can_be_chosen():
+    plain = Reading("Pause, the timer.", True, -0.4, 0)
+    hinted = Reading("Pause the timer", True, -0.3, 0, {"Pause the timer": -1})
+    assert run(Scripted(plain, hinted), sound(2), **VOCABULARY)[0].text == "Pause the timer."
+
+
 @pytest.mark.parametrize(
     ("first", "settings", "hint"),
     [

@@ -17,6 +17,7 @@ _FOR_A_COMMON_NAME = 1.5  # "pasta" for "pastor"
 _MAX_GAP_FOR_A_DELETION = 1.5  # below the likeliest guess, since it cannot be undone
 _DELETIONS = {"cancel_timer", "restart_timer", "remove_from_list", "clear_list"}
 _LONG_QUESTION = re.compile(r"(wh|how)\S*( \S+){4}", re.IGNORECASE)
+_IN_GENERAL = re.compile(r"^(who|why)\b|^(what|how)\b.* an? (\w+ )?(timer|reminder|list)", re.IGNORECASE)
 _VERB = re.compile(r"\w+(?= (the|a|an|my|our) )")
 _MAX_HINTED_NAMES, _MAX_NAME_CHARS = 6, 30  # each word lengthens the STT's work
 
@@ -64,7 +65,7 @@ class Hearing:
 
     def _is_a_lost_request(self, text: str) -> bool:
         """It names a timer, a list or the like, but asks nothing of it, even once mended."""
-        if not self.situation or not slips.names_a_topic(text):
+        if not self.situation or not slips.names_a_topic(text) or _IN_GENERAL.match(text):
             return False
         return not english.match(self._without_wake_phrase(text), self.situation)
 
@@ -73,6 +74,8 @@ class Hearing:
         return not self.sentences and bool(_LONG_QUESTION.match(text)) and not mishearings.has_a_topic(text)
 
     def _may_replace(self, best: str, text: str) -> bool:
+        if _IN_GENERAL.match(best) and text.lower().replace(" the ", " a ") == best.lower():
+            return False  # "What is a reminder for?" is not about the caller's
         wakes = {addressed(each, self.wake_phrases) is None for each in (best, text)}
         return len(wakes) == 1 and mishearings.may_be_heard_as(text, best)
 

@@ -44,7 +44,7 @@ _WAYS_TO_ASK = (
     r"|need(?= an? )|(?:you|(?:do not forget|remember|be sure|make sure|time|need) to|make sure you"
     r"|(?:i|we|you) (?:need to|have to|should|had better|would better)|better|shall we"
     r"|(?:can|could|may) i)(?= (?:set|start|add|put|remind|tell|know|convert|cancel|pause|resume|remove"
-    r"|cross|hear|check|work out|calculate) )"
+    r"|cross|hear|check|work out|calculate|repeat|take|read|delete|say (?:it|that)(?= again)) )"
 )
 _BEFORE_A_QUESTION = (
     r"(?:(?:do|would) you (?:happen to )?know|(?:(?:have )?(?:you )?got |do you have )?any (?:idea|clue)"

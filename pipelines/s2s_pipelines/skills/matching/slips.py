@@ -13,7 +13,7 @@ from s2s_pipelines.skills.units import UNITS
 from s2s_pipelines.skills.words import Word, joined, key_words, phrase, split
 
 _TOPIC = re.compile(
-    r"\b(timers?|remind(er)?|(my|our|the|shopping|grocery|do) lists?"
+    r"\b(timers?|remind(er)?|(my|our|the|shopping|grocery|do) lists?(?! of)"
     r"|^mark .+ (as|has|is)|divided by)\b|\d (%|percent)"
 )
 # What was heard, and what it may have been.
