@@ -75,6 +75,11 @@ def test_a_sum_that_the_skill_could_not_read_is_not_guessed_at():
     assert talk(honest(Scripted("Twelve.")), sums[0]) == ["Twelve."]
 
 
+def test_a_claim_to_have_added_something_is_cut_off_however_long_the_item():
+    llm = Scripted("I added returning the library books to your to-do list.")
+    assert talk(honest(llm), "I've returned the books.") == [wording.CANNOT_DO]
+
+
 def test_it_lists_only_the_skills_that_are_on():
     (reply,) = talk(honest(Scripted(), skills=["lists"]), "What can you do?")
     assert "keep lists" in reply and "timers" not in reply

@@ -18,6 +18,7 @@ _SOON = r"(?: (?:just|now|already|also|go ahead and))?"
 _SENTENCE_START = r"(?:^|(?<=[.!?] )|(?<=\n)|(?<=okay, )|(?<=sure, ))"
 _CLAIM = re.compile(
     rf"\bI(?:'ve| have){_SOON} {_DONE}\b"
+    rf"|\bI{_SOON} (?:added|removed|deleted)\b"
     rf"|\bI(?:'ve| have|'ll| will|'m| am)?{_SOON} {_DO}\b[^.!?,:]{{0,30}}\b{_THING}\b"
     rf"|\bI(?:'ll| will){_SOON} (?:(?:remind|wake|alert|notify|ping) you|let you know)"
     rf"|\bI(?:'ll| will){_SOON} (?:add|order|book|send|set) (?:it|that|them|one)\b"
