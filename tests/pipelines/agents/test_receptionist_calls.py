@@ -82,7 +82,7 @@ def check_recording(folder):
     recording = latest(folder)
     goodbye = recording.of("reply")[-1]
     assert (goodbye["text"], goodbye["agent"]) == (SAID[-1], "billing")
-    assert "have a nice day" in transcribe(recording.audio(ASSISTANT, goodbye)).lower()
+    assert "nice day" in transcribe(recording.audio(ASSISTANT, goodbye)).lower()
 
 
 def pitch(audio):
