@@ -29,7 +29,7 @@ from tests.waiting import wait_until
 pytestmark = pytest.mark.slow
 CONFIG = ROOT / "examples/receptionist.yaml"
 REQUEST = "Please book me an appointment."
-SAID = ["Elm Street clinic, hello.", "One moment.", "You owe 40 dollars. Have a nice day."]
+SAID = ["Elm Street clinic, hello.", "One moment.", "You owe 40 dollars. Thank you for calling."]
 
 
 class Clerk(Handler):
@@ -44,7 +44,7 @@ class Clerk(Handler):
         if len(results) < len(steps):
             yield steps[len(results)]
         else:
-            yield from (Text(f"You owe {results[-1]} Have a nice day."), use_tool("hang_up"))
+            yield from (Text(f"You owe {results[-1]} Thank you for calling."), use_tool("hang_up"))
 
 
 OVERRIDES = [f"llm.type={__name__}:Clerk", "turn.type=text"]
@@ -82,7 +82,7 @@ def check_recording(folder):
     recording = latest(folder)
     goodbye = recording.of("reply")[-1]
     assert (goodbye["text"], goodbye["agent"]) == (SAID[-1], "billing")
-    assert "nice day" in transcribe(recording.audio(ASSISTANT, goodbye)).lower()
+    assert "thank you for calling" in transcribe(recording.audio(ASSISTANT, goodbye)).lower()
 
 
 def pitch(audio):
@@ -127,7 +127,7 @@ def test_over_webrtc_the_last_word_is_heard(clinic, calls, monkeypatch):
                     frames.append((await caller.peer.getReceivers()[0].track.recv()).to_ndarray()[0, ::2])
             return Audio(np.concatenate(frames) / 32768, 48_000)
 
-    assert "have a nice day" in transcribe(asyncio.run(talk())).lower()
+    assert "thank you for calling" in transcribe(asyncio.run(talk())).lower()
     check_recording(calls)
 
 
@@ -140,7 +140,8 @@ def test_with_talk(question, tmp_path):
     command = [sys.executable, "-m", "s2s_pipelines", "talk", *options]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     said = [line["text"] for line in map(json.loads, lines) if line["role"] == "assistant" and line["text"]]
-    assert said[1:] == SAID[1:] and "nice day" in transcribe(read_audio(tmp_path / "out.wav"))
+    assert said[1:] == SAID[1:]
+    assert "thank you for calling" in transcribe(read_audio(tmp_path / "out.wav")).lower()
     check_recording(tmp_path / "calls")
 
 
