@@ -23,9 +23,9 @@ def make_handler(name, *arguments, **options):
 _load_once = functools.cache(make_handler)
 
 
-def synthesize(text, **options):
-    """The text in a Piper voice."""
-    outputs = _load_once("tts.piper", **options).process(iter([Text(text)]), Job())
+def synthesize(text, *, voice):
+    """The text in a Piper voice. Give it a `steady_voice`, or the test's result is left to chance."""
+    outputs = _load_once("tts.piper", voice=voice).process(iter([Text(text)]), Job())
     chunks = [output for output in outputs if isinstance(output, Audio)]
     return Audio(np.concatenate([chunk.samples for chunk in chunks]), chunks[0].rate)
 

@@ -58,18 +58,21 @@ def repository(tmp_path_factory, need):
 
 
 @pytest.fixture(scope="module")
-def question(tmp_path_factory):
+def question(tmp_path_factory, steady_voice):
     path = tmp_path_factory.mktemp("audio") / "question.mp3"
-    write_audio(path, synthesize("What is the capital of France?"))
+    write_audio(path, synthesize("What is the capital of France?", voice=steady_voice()))
     return path
 
 
 @pytest.fixture(scope="module")
-def check_file_call(question, tmp_path_factory):
+def check_file_call(question, tmp_path_factory, steady_voice):
+    # The same words in the same sound every time, so that Whisper's verdict is the same too.
+    steady = [f"--set=tts.voice={steady_voice()}", "--set=llm.temperature=0"]
+
     def check(*s2s):
         folder = tmp_path_factory.mktemp("elsewhere")
         talk = ["talk", "--config", "cpu-small", "--input", question, "--output", "reply.wav", "--json"]
-        asked, answered = map(json.loads, run(*s2s, *talk, cwd=folder).splitlines())
+        asked, answered = map(json.loads, run(*s2s, *talk, *steady, cwd=folder).splitlines())
         assert (asked["role"], answered["role"], answered["outcome"]) == ("user", "assistant", "completed")
         assert "france" in words(asked["text"])
         assert "paris" in words(answered["text"])
@@ -135,6 +138,9 @@ def test_scripts_run_sets_up_a_clone_and_then_needs_no_network(repository, check
     run(clone / "scripts/run", "doctor", "--config", "cpu-small", cwd=tmp_path)  # this fills the model cache
     assert_base_only(clone / ".venv")
     check_file_call(*NO_NETWORK, clone / "scripts/run")
+    say = ["say", "--config", "cpu-small", "Hello.", "-o", "hello.wav"]  # in the preset's own voice
+    run(*NO_NETWORK, clone / "scripts/run", *say, cwd=tmp_path)
+    assert read_audio(tmp_path / "hello.wav").samples.max() > 0.1
 
     run(clone / "scripts/run", "doctor", "--config", "cpu-small", "--set", "vad.type=webrtc", cwd=tmp_path)
     run(clone / ".venv/bin/python", "-c", "import webrtcvad")

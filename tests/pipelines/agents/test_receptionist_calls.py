@@ -47,7 +47,10 @@ class Clerk(Handler):
             yield from (Text(f"You owe {results[-1]} Thank you for calling."), use_tool("hang_up"))
 
 
-OVERRIDES = [f"llm.type={__name__}:Clerk", "turn.type=text"]
+@pytest.fixture(scope="module")
+def stages(steady_voice):
+    voices = [steady_voice(name) for name in ("en_US-ljspeech-medium", "en_US-john-medium")]
+    return [f"llm.type={__name__}:Clerk", "turn.type=text", f"tts.voice={json.dumps(voices)}"]
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +64,10 @@ def calls(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def clinic(calls):
+def clinic(calls, stages):
     """The server, and the headers of Ada's calls."""
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        overrides = [*OVERRIDES, f"recording.folder={calls}"]
+        overrides = [*stages, f"recording.folder={calls}"]
         patch.setattr(conftest, "fake_config", lambda: load_config(CONFIG, overrides))
         server = stack.enter_context(conftest.running(key=KEY))  # in this process, to keep WebRTC on loopback
         patch.undo()
@@ -131,11 +134,11 @@ def test_over_webrtc_the_last_word_is_heard(clinic, calls, monkeypatch):
     check_recording(calls)
 
 
-def test_with_talk(question, tmp_path):
+def test_with_talk(stages, question, tmp_path):
     silence = quiet(3, 24_000).samples
     write_audio(tmp_path / "in.wav", Audio(np.concatenate([silence, question.samples]), 24_000))
     files = [f"--input={tmp_path / 'in.wav'}", f"--output={tmp_path / 'out.wav'}"]
-    overrides = [*OVERRIDES, f"recording.folder={tmp_path / 'calls'}"]
+    overrides = [*stages, f"recording.folder={tmp_path / 'calls'}"]
     options = [f"--config={CONFIG}", *settings(overrides), *files, "--json", "--caller=ada"]
     command = [sys.executable, "-m", "s2s_pipelines", "talk", *options]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout.splitlines()

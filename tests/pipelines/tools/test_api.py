@@ -149,8 +149,8 @@ def test_the_chat_example_keeps_its_list(example, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_first_example_answers_speech_on_real_models_and_exits_cleanly(tmp_path):
-    write_audio(tmp_path / "in.wav", synthesize("What is the capital of France?"))
+def test_the_first_example_answers_speech_on_real_models_and_exits_cleanly(tmp_path, steady_voice):
+    write_audio(tmp_path / "in.wav", synthesize("What is the capital of France?", voice=steady_voice()))
     command = [sys.executable, EXAMPLES / "assistant.py", tmp_path / "in.wav", tmp_path / "out.wav"]
     heard, *_, said = subprocess.check_output(command, text=True).splitlines()
     assert "France" in heard and said
