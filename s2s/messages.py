@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -105,8 +106,23 @@ class Usage:
     incomplete: bool = False  # a token limit cut the reply short
 
 
+class Fit(IntEnum):
+    """How much a text is like a command."""
+
+    NONE = 0
+    NEAR = 1  # it is no command, but may be one that was misheard
+    ODD = 2  # it is one, with an unusual name in it
+    FULL = 3
+
+
 class Expected(Protocol):
     """The commands that a short turn may be, for an STT that is unsure of it."""
+
+    @property
+    def phrases(self) -> str:
+        """For an STT to lean towards: on each line a sentence, or a name with no full stop."""
+
+    def fit(self, text: str) -> Fit: ...
 
     def hint(self, text: str, confidence: float) -> str:
         """For a second reading, if this needs one. `confidence` is its tokens' mean log probability."""

@@ -22,7 +22,7 @@ from s2s_handlers.stt.faster_whisper import FasterWhisperSTT
 from s2s_handlers.vad.silero import SileroVAD
 from s2s_pipelines.bench.call_clips import word_errors
 from s2s_pipelines.config import load_config
-from s2s_pipelines.skills.examples import stt_hint
+from s2s_pipelines.skills.examples import stt_hint, stt_phrases
 from s2s_pipelines.skills.hearing import Hearing
 from s2s_pipelines.skills.matching.request import Situation
 from s2s_pipelines.skills.store import Board
@@ -63,8 +63,10 @@ def main():
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--hints", action="store_true", help="give it the skills' words")
+    parser.add_argument("--english", metavar="MODEL", help="a Parakeet model to hear English first")
     arguments = parser.parse_args()
-    hearing = Hearing(stt_hint(load_config("cpu")), Situation(Timers(Board(), 0)))
+    config = load_config("cpu")
+    hearing = Hearing(stt_hint(config), Situation(Timers(Board(), 0)), usual_phrases=stt_phrases(config))
 
     def expects(call_id, language):
         return hearing if arguments.hints and language == "en" else None
@@ -73,7 +75,9 @@ def main():
 
     def load(precision, window):
         window = None if window == "auto" else int(window)
-        return FasterWhisperSTT(arguments.model, None, "cpu", precision, window, arguments.threads)
+        return FasterWhisperSTT(
+            arguments.model, None, "cpu", precision, window, arguments.threads, english=arguments.english
+        )
 
     candidates = {name: load(*name.split(":")) for name in arguments.candidates}
     print(

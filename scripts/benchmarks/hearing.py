@@ -154,12 +154,14 @@ def main():
     parser.add_argument("audio", type=Path)
     parser.add_argument("--only", choices=["long", "quiet"])
     parser.add_argument("--model", default="openai/whisper-base")
+    parser.add_argument("--english", metavar="MODEL", help="a Parakeet model to hear English first")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=50)
     parser.add_argument("--quietest", type=float, default=-30, help="a sentence's lowest level, in dB")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    vad, stt = SileroVAD(), FasterWhisperSTT(arguments.model, threads=arguments.threads)
+    vad = SileroVAD()
+    stt = FasterWhisperSTT(arguments.model, threads=arguments.threads, english=arguments.english)
     for trial in (quiet, long):
         if arguments.only in (None, trial.__name__):
             trial(vad, stt, arguments)

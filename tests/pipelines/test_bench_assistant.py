@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 from s2s_pipelines.bench.assistant.request_set import GIVEN, Request, read_conversations, read_requests
 from s2s_pipelines.bench.assistant.scoring import Outcome, State, Timer, is_right, is_stuck
 from s2s_pipelines.cli.app import app
+from s2s_pipelines.config import load_config
+from s2s_pipelines.skills.examples import stt_phrases
 from tests.fakes import fake_overrides
 
 NOW = datetime(2026, 3, 5, 17, 4, 30)  # a Thursday
@@ -120,7 +122,9 @@ def test_the_held_out_third_shares_no_request_with_the_rest():
     tuning, held_out = read_requests("tuning"), read_requests("held-out")
     assert len(tuning) <= 2 * len(held_out) and not {it.text for it in tuning} & {it.text for it in held_out}
     conversations = read_conversations("tuning") + read_conversations("held-out")
-    assert list(map(len, conversations)) == [20] * 10
+    assert list(map(len, conversations)) == [20] * 15
+    phrases = stt_phrases(load_config("cpu")).splitlines()
+    assert not {it.text for it in held_out} & set(phrases)
     for request in tuning + held_out:
         assert request.given in ("", "answer", *GIVEN)
         assert request.kind != "knowledge" or not re.search(rf"\b({request.expected})\b", request.text)

@@ -55,6 +55,25 @@ def test_more_cores_get_a_larger_whisper(monkeypatch, cores, preset, size):
     assert load_config(preset).stt.options["model"] == f"openai/whisper-{size}"
 
 
+@pytest.mark.parametrize(
+    ("memory", "preset", "overrides", "has_parakeet"),
+    [
+        (8, "cpu", [], True),
+        (8, "cpu", ["stt.threads=1"], True),
+        (6, "cpu", [], False),
+        (8, "cpu-small", [], False),
+        (8, "cpu", ["stt.model=large-v3"], False),
+        (8, "cpu", ["stt.english=null"], False),
+        (8, "cpu", ["stt.model=large-v3", "stt.english=nvidia/parakeet-tdt-0.6b-v3"], True),
+    ],
+)
+def test_parakeet_hears_english_unless_memory_is_short_or_the_model_is_your_own(
+    monkeypatch, memory, preset, overrides, has_parakeet
+):
+    monkeypatch.setattr(hardware, "detect", lambda: Hardware(4, memory))
+    assert bool(load_config(preset, overrides).stt.options.get("english")) == has_parakeet
+
+
 def test_captions_are_on_by_default_only_where_the_stt_has_a_gpu(monkeypatch):
     monkeypatch.setattr(hardware, "detect", lambda: Hardware(8, 32, gpu="RTX 4090", gpu_memory_gb=24))
     assert load_config().captions

@@ -1,6 +1,5 @@
 """Writes a Llama, Qwen2 or Qwen3 checkpoint as an ONNX graph of onnxruntime's fused operators."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,14 +8,13 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
-from rich.console import Console
-from rich.progress import Progress
 
 from s2s_handlers._engine.common.onnx_graph import DecoderGraph
+from s2s_handlers._shared.progress import converting
 from s2s_handlers._shared.weights import Weights
 
 BLOCK = 64  # weights that share a scale; activations are quantized in the same blocks
-DATA = "weights.bin"  # beside the graph, which may not pass 2 GB
+DATA = "weights.bin"
 _MATRICES_PER_LAYER = 7
 _ROWS_AT_ONCE = 64  # to quantize; a whole vocabulary at once would take gigabytes
 
@@ -26,14 +24,12 @@ def write_decoder(config: dict[str, Any], weights: Weights, quantization: str, f
     layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
     kv_heads = config.get("num_key_value_heads") or heads
     head_size = config.get("head_dim") or config["hidden_size"] // heads
-    console = Console(stderr=True)
     with (
         (folder / DATA).open("wb") as data,
-        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
+        converting("the LLM", _MATRICES_PER_LAYER * layers + 1) as advance,
     ):
-        task = progress.add_task("Converting the LLM", total=_MATRICES_PER_LAYER * layers + 1)
         epsilon = config.get("rms_norm_eps", 1e-6)
-        graph = _GraphWithDataFile(data, weights, bits, epsilon, partial(progress.advance, task))
+        graph = _GraphWithProgress(data, weights, bits, epsilon, advance)
         table = weights["model.embed_tokens.weight"].astype(np.float16 if bits else np.float32, copy=False)
         embeddings, vocabulary = graph.tensor(table), len(table)
         del table
@@ -61,7 +57,7 @@ def write_decoder(config: dict[str, Any], weights: Weights, quantization: str, f
     (folder / "decoder.onnx").write_bytes(graph.model.SerializeToString())
 
 
-class _GraphWithDataFile(DecoderGraph):
+class _GraphWithProgress(DecoderGraph):
     def __init__(
         self,
         data: BinaryIO,
@@ -70,27 +66,13 @@ class _GraphWithDataFile(DecoderGraph):
         epsilon: float,
         advance: Callable[[int], None],
     ) -> None:
-        super().__init__(weights, partial(quantize, bits=bits) if bits else None, bits or 32, epsilon)
-        self._data = data
+        super().__init__(weights, partial(quantize, bits=bits) if bits else None, bits or 32, epsilon, data)
         self._advance = advance
 
     def linear(self, x: str, *names: str) -> str:
         result = super().linear(x, *names)
         self._advance(len(names))
         return result
-
-    def tensor(self, array: NDArray[Any]) -> str:
-        offset = self._data.seek(-self._data.tell() % 64, os.SEEK_CUR)
-        length = self._data.write(array.tobytes())
-        tensor = self.model.graph.initializer.add(
-            name=f"tensor{len(self.model.graph.initializer)}",
-            dims=array.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-            data_location=TensorProto.EXTERNAL,
-        )
-        for key, value in {"location": DATA, "offset": offset, "length": length}.items():
-            tensor.external_data.add(key=key, value=str(value))
-        return tensor.name
 
 
 def quantize(matrix: NDArray[np.float32], bits: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:

@@ -21,7 +21,7 @@ from s2s.messages import Samples
 from s2s_handlers._shared.capacity import calls_by_speed
 from s2s_handlers._shared.cpu import Urgency, cores
 from s2s_handlers._shared.hub import fetch, read_json
-from s2s_handlers.stt._hints import join_hints, words
+from s2s_handlers.stt._hints import expectations, join_hints, words
 from s2s_handlers.stt._pauses import loud_seconds, pieces, quiet_point
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,6 @@ MIN_LETTERS_PER_SECOND = 6  # of loud audio; reading aloud gives about 20, hesit
 MIN_TEXT_GAIN = 1.2  # the halves replace the whole if they give this many times its text
 MAX_TOKENS = 220  # that the decoder can write for one window
 MAX_HINT_TOKENS = 220
-COMMAND_SECONDS = 6  # a longer clip is not expected to be a command
 HINT_MARGIN = 0.1  # of confidence that a reading with hints may lose, and still be the one kept
 # Seconds for one short clip from every call. A call needs about two in a turn of 11 s, and callers begin
 # to queue once the model is busy a third of the time.
@@ -242,8 +241,7 @@ class Whisper(Handler[Audio, Transcript]):
 
     def _with_hints(self, plain: Reading, seconds: float, encoded: Any, language: str, job: Job) -> str:
         """Read it again with the hints. Only what had words without them gets here, so a noise gains none."""
-        expects = job.settings.stt_expects
-        expected = expects(job.call_id, language) if expects and seconds <= COMMAND_SECONDS else None
+        expected = expectations(job, seconds, language)
         examples = expected.hint(plain.text, plain.confidence) if expected else ""
         if not (hint := join_hints(self._own_hint, job.settings, examples)):
             return plain.text

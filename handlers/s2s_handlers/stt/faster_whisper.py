@@ -1,18 +1,21 @@
-"""Whisper on CTranslate2, the engine of faster-whisper."""
+"""Whisper on CTranslate2, the engine of faster-whisper. Parakeet may hear English for it."""
 
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from s2s import Job, S2SError
+from s2s import Job, S2SError, Transcript
+from s2s.audio import LISTENING_RATE
 from s2s.messages import Samples
 from s2s_handlers._shared import nvidia
 from s2s_handlers._shared.cpu import Threads, cores
-from s2s_handlers.stt._hints import PromptOption
+from s2s_handlers.stt._hints import PromptOption, expectations, join_hints
+from s2s_handlers.stt._parakeet.reader import Parakeet, reconcile
 from s2s_handlers.stt._whisper import FULL_WINDOW, Reading, Scores, Whisper, load_tokenizer, log_mel
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,7 @@ class FasterWhisperSTT(Whisper):
         window: Annotated[int, Field(ge=4, le=FULL_WINDOW)] | None = None,
         threads: Threads = None,
         prompt: PromptOption = None,
+        english: str | None = None,
     ) -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # OpenMP's idle threads otherwise spin for ms
         import ctranslate2
@@ -59,6 +63,22 @@ class FasterWhisperSTT(Whisper):
             way_out = "" if on_cpu else f"\n{nvidia.advice()}"
             raise S2SError(f"Cannot run {model} on {place}: {error}{way_out}") from error
         log.info("Hearing with %s on %s, in %s", model, place, self._model.compute_type)
+        self._english = (
+            Parakeet(english, cores.budget(threads)) if english and "en" in self._languages else None
+        )
+
+    def _transcribe_once(self, samples: Samples, last: str | None, job: Job) -> tuple[Transcript, float]:
+        fixed = job.settings.language or (self._languages[0] if len(self._languages) == 1 else None)
+        if not self._english or (fixed or last or self._languages[0]) != "en":
+            return super()._transcribe_once(samples, last, job)
+        expected = expectations(job, len(samples) / LISTENING_RATE, "en")
+        draft = self._english.draft(samples, expected, bool(fixed), partial(self._run, job))
+        prompt = join_hints(self._own_hint, job.settings)
+        if draft and draft.is_final and not prompt:
+            return Transcript(draft.text, "en"), 0
+        heard, no_speech = super()._transcribe_once(samples, last, job)
+        best = reconcile(draft, heard, expected, prompt) if draft else heard
+        return best, no_speech if best is heard else 0
 
     def _encode(self, samples: Samples, window: float) -> Any:
         features = self._storage(log_mel(samples, window, self._filters)[None])

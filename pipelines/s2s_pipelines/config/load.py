@@ -103,10 +103,10 @@ class _Merged:
             stage = values[name]
             if stage.get("type") == "engine" and self.source((name, "type")) == f"the {preset} preset":
                 stage = stage | {"type": presets.torch_type(stage["model"])}
-            if name == "llm" and self.source((name, "model")) != f"the {preset} preset":
+            if self.source((name, "model")) != f"the {preset} preset":
                 tuned = [
                     key
-                    for key in presets.TUNED_TO_THE_LLM
+                    for key in presets.TUNED_TO_THE_MODEL.get(name, ())
                     if self.source((name, key)) == f"the {preset} preset"
                 ]
                 stage = {key: value for key, value in stage.items() if key not in tuned}

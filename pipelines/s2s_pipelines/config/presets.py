@@ -10,10 +10,13 @@ CPU_VOICE_NOTE = (
     "The cpu preset speaks with Piper, as Qwen3-TTS cannot keep up on a small CPU. "
     "--set tts.type=qwen3 overrides that."
 )
-TUNED_TO_THE_LLM = ("quantization", "history")  # options that do not carry over to another model
+# A preset's options that do not carry over to another model.
+TUNED_TO_THE_MODEL = {"llm": ("quantization", "history"), "stt": ("english",)}
 PIPER_STREAMS = 8  # the default limit on its speech requests: more would stutter on a small CPU
 _QWEN3_TTS = "Qwen/Qwen3-TTS-12Hz-{}-CustomVoice"
 _CPU_STT = {"type": "faster-whisper", "model": "openai/whisper-base", "device": "cpu"}
+_ENGLISH_STT = "nvidia/parakeet-tdt-0.6b-v3"
+_MIN_ENGLISH_STT_GB = 6.5  # of memory. It takes 0.8 GB more.
 _MIN_WHISPER_SMALL_CORES = 8  # it is 3.5 times the work of base, and two threads often share a real core
 # A short history, since two cores read only about 50 tokens a second, and half is read again after a trim.
 _CPU_LLM = {
@@ -101,6 +104,8 @@ def preset(name: str, hardware: Hardware) -> dict[str, Any]:
         stt, llm, tts = _CPU_STT, _CPU_LLM if name == "cpu" else SMALL_LLM, {"type": "piper"}
         if name == "cpu" and hardware.cores >= _MIN_WHISPER_SMALL_CORES:
             stt = stt | {"model": "openai/whisper-small"}
+        if name == "cpu" and hardware.memory_gb >= _MIN_ENGLISH_STT_GB:
+            stt = stt | {"english": _ENGLISH_STT}
     stages = {"vad": {"type": "silero"}, "turn": {"type": "smart-turn"}, "stt": stt, "llm": llm, "tts": tts}
     # On a GPU the reply is ready before the wait is over, so the wait is the latency.
     return stages | ({"conversation": {"min_wait": 0.28}} if name == "cuda" else {})

@@ -15,7 +15,7 @@ from s2s_pipelines.config import Config, ConfigError
 from s2s_pipelines.config.functions import Function
 from s2s_pipelines.config.registry import nearest
 from s2s_pipelines.skills.commands import Sentence
-from s2s_pipelines.skills.examples import stt_hint
+from s2s_pipelines.skills.examples import stt_hint, stt_phrases
 from s2s_pipelines.skills.handler import Skills, warm_up
 from s2s_pipelines.skills.hearing import Hearing
 from s2s_pipelines.skills.keeper import Keeper
@@ -32,7 +32,7 @@ class SkillSet:
     ) -> None:
         self._config = config
         self._active = config.active_skills
-        self._hint = stt_hint(config)
+        self._hint, self._phrases = stt_hint(config), stt_phrases(config)
         self.keeper = Keeper(clock, self._is_on, rings="timers" in config.active_skills)
         self.tools: dict[str, ServerTool] = {}
         self._sentences: list[Sentence] = []
@@ -74,9 +74,8 @@ class SkillSet:
         member = self.keeper.member(call_id)
         if not member or language != "en" or not self._is_on(member.call.settings):
             return Hearing(self._hint)
-        return Hearing(
-            self._hint, Situation(member.read_timers()), self._sentences, member.call.rules.wake_phrases
-        )
+        situation, wake_phrases = Situation(member.read_timers()), member.call.rules.wake_phrases
+        return Hearing(self._hint, situation, self._sentences, wake_phrases, self._phrases)
 
     def _is_on(self, call: Settings) -> bool:
         """Unless the config names the skills, a client's own instructions or tools turn them off."""

@@ -1,8 +1,10 @@
 """What to say to the skills: for people, and as hints for an STT."""
 
 import re
+from pathlib import Path
 
 from s2s_pipelines.config import Config
+from s2s_pipelines.skills.matching import household
 
 _SUGGESTIONS = {
     "clock": ["What time is it?"],
@@ -27,8 +29,23 @@ def suggestions(config: Config) -> list[str]:
 def stt_hint(config: Config) -> str:
     """Sentences with the words that the skills and the commands depend on."""
     hints = [hint for skill, hint in _HINTS.items() if skill in _in_english(config)]
+    return " ".join([*hints, *_commands(config)])
+
+
+def stt_phrases(config: Config) -> str:
+    """The same at length, for an STT that can take it: a sentence or a name on each line."""
+    skills, heading, lines = _in_english(config), "", _commands(config)
+    for line in Path(__file__).with_name("phrases.txt").read_text("utf-8").splitlines() if skills else ():
+        if line.startswith("["):
+            heading = line.strip("[]")
+        elif line and heading in (*skills, "any"):
+            lines += line.split(" | ")
+    return "\n".join([*lines, *(household.WORDS if {"timers", "lists"} & set(skills) else ())])
+
+
+def _commands(config: Config) -> list[str]:
     said = [" ".join(re.sub(r"\{[^}]*}|[][()|;]", " ", sentence).split()) for sentence in config.commands]
-    return " ".join([*hints, *(f"{words[0].upper()}{words[1:]}." for words in said if words)])
+    return [f"{words[0].upper()}{words[1:]}." for words in said if words]
 
 
 def _in_english(config: Config) -> tuple[str, ...]:

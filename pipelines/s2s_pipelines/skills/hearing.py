@@ -4,10 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from s2s.messages import Fit
 from s2s.text.wake import addressed
 from s2s_pipelines.skills import commands, lists
 from s2s_pipelines.skills.matching import english, household, mishearings, slips
 from s2s_pipelines.skills.matching.request import NEVER_MIND, Request, Situation
+from s2s_pipelines.skills.numbers import read_number
+from s2s_pipelines.skills.store import Board
+from s2s_pipelines.skills.words import split, texts
 
 # Over the first confidence, a second reading seldom differs. Under the second, even a plain request gets one.
 _SURE, _UNSURE = -0.1, -0.25
@@ -19,6 +23,7 @@ _DELETIONS = {"cancel_timer", "restart_timer", "remove_from_list", "clear_list"}
 _LONG_QUESTION = re.compile(r"(wh|how)\S*( \S+){4}", re.IGNORECASE)
 _IN_GENERAL = re.compile(r"^(who|why)\b|^(what|how)\b.* an? (\w+ )?(timer|reminder|list)", re.IGNORECASE)
 _VERB = re.compile(r"\w+(?= (the|a|an|my|our) )")
+_MAX_VAGUE_WORDS = 7  # a misheard request that is longer keeps some word of its topic
 _MAX_HINTED_NAMES, _MAX_NAME_CHARS = 6, 30  # each word lengthens the STT's work
 
 
@@ -30,18 +35,35 @@ class Hearing:
     situation: Situation | None = None
     sentences: Sequence[commands.Sentence] = ()
     wake_phrases: Sequence[str] = ()
+    usual_phrases: str = ""
+
+    @property
+    def phrases(self) -> str:
+        return (
+            "\n".join([self.usual_phrases, *self._own_names(), *self.wake_phrases]) if self.situation else ""
+        )
+
+    def fit(self, text: str) -> Fit:
+        if not self.situation:
+            return Fit.NONE
+        if self._is_users_command(text):
+            return Fit.FULL
+        if requests := self._requests(text):
+            return Fit.ODD if _odd_names(requests) else Fit.FULL
+        said = texts(split(self._without_wake_phrase(text)))
+        has_a_number = any(read_number([word]) for word in said)
+        is_short = len(said) <= _MAX_VAGUE_WORDS and not self._is_open_question(text)
+        return Fit.NEAR if is_short or has_a_number or mishearings.has_a_topic(text) else Fit.NONE
 
     def hint(self, text: str, confidence: float) -> str:
         if not self.situation:
             return self.examples if confidence < _SURE else ""
         requests = self._requests(text)
-        odd_names = [name for name in _new_names(requests) if not _is_common(name, requests)]
+        odd_names = _odd_names(requests)
         is_sure = confidence > (_UNSURE if requests or self._is_open_question(text) else _SURE)
         if is_sure and not odd_names and (requests or not self._is_a_lost_request(text)):
             return ""
-        board = self.situation.timers.board
-        names = [item for held in board.lists.values() for item in held]
-        names += [f"the {timer.name} timer" for timer in board.timers if timer.kind == "timer" and timer.name]
+        names = self._own_names()
         if odd_names:
             known = household.CHORES if _adds_tasks(requests) else household.NAMES
             names = [it for name in odd_names for it in mishearings.sound_alikes(name, known)]
@@ -49,7 +71,7 @@ class Hearing:
         return f"{self.examples} {line[0].upper()}{line[1:]}." if line else self.examples
 
     def choose(self, best: str, guesses: Mapping[str, float]) -> str:
-        if not self.situation or commands.match(self._without_wake_phrase(best), self.sentences):
+        if not self.situation or self._is_users_command(best):
             return best
         top = max(guesses.values(), default=0)
         scores = {best: top + _gain(self._requests(best))}
@@ -62,6 +84,15 @@ class Hearing:
         chosen = max(scores, key=scores.__getitem__)
         is_far = chosen != best and guesses[chosen] < top - _MAX_GAP_FOR_A_DELETION
         return best if is_far and any(it.tool in _DELETIONS for it in self._requests(chosen)) else chosen
+
+    def _own_names(self) -> list[str]:
+        """What is on this caller's lists, and their timers."""
+        board = self.situation.timers.board if self.situation else Board()
+        names = [item for held in board.lists.values() for item in held]
+        return names + [f"the {it.name} timer" for it in board.timers if it.kind == "timer" and it.name]
+
+    def _is_users_command(self, text: str) -> bool:
+        return bool(self.sentences and commands.match(self._without_wake_phrase(text), self.sentences))
 
     def _is_a_lost_request(self, text: str) -> bool:
         """It names a timer, a list or the like, but asks nothing of it, even once mended."""
@@ -99,6 +130,10 @@ class Hearing:
 def _gain(requests: Sequence[Request]) -> float:
     common_names = sum(_is_common(name, requests) for name in _new_names(requests))
     return _FOR_A_REQUEST + _FOR_A_COMMON_NAME * common_names if requests else 0
+
+
+def _odd_names(requests: Sequence[Request]) -> list[str]:
+    return [name for name in _new_names(requests) if not _is_common(name, requests)]
 
 
 def _new_names(requests: Sequence[Request]) -> list[str]:

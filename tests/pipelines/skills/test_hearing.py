@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from s2s.messages import Fit
 from s2s_pipelines.skills.hearing import Hearing
 from tests.pipelines.skills.rig import Caller, assistant
 from tests.pipelines.skills.test_matching import SITUATION
@@ -67,6 +68,30 @@ def test_an_odd_name_is_read_again_with_the_common_ones_that_sound_like_it(text,
 )
 def test_a_less_likely_guess_is_taken_only_if_it_is_close_and_makes_more_sense(best, other, gap, is_taken):
     assert HEARING.choose(best, {best: -1, other: -1 - gap}) == (other if is_taken else best)
+
+
+@pytest.mark.parametrize(
+    ("text", "fit"),
+    [
+        ("Set a tea timer for four minutes.", Fit.FULL),
+        ("Add yadbert to my shopping list.", Fit.ODD),
+        ("Get rid of the rice tamer.", Fit.NEAR),
+        ("What do you get if you went forty eight and seventy six?", Fit.NEAR),
+        ("Who wrote Pride and Prejudice?", Fit.NONE),
+        ("I was reading about the old kings of France on the train.", Fit.NONE),
+    ],
+)
+def test_how_much_a_text_is_like_a_command(text, fit):
+    assert HEARING.fit(text) == fit
+    assert Hearing("Examples.").fit(text) == Fit.NONE
+
+
+def test_the_phrases_are_those_of_the_skills_that_are_on_and_the_callers_own_names():
+    with assistant(skills=["lists"]) as home, Caller(home) as cook, Caller(home) as stranger:
+        cook.ask("Add kohlrabi to my shopping list.")
+        own, other = (home.settings.stt_expects(it.call.id, "en").phrases for it in (cook, stranger))
+    assert "kohlrabi" in own.splitlines() and "kohlrabi" not in other
+    assert "shopping list" in other and "Fahrenheit" not in other
 
 
 def test_a_guess_neither_loses_the_wake_phrase_nor_gains_it():

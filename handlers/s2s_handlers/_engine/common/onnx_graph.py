@@ -1,14 +1,14 @@
 """Builds a transformer decoder from onnxruntime's fused operators. It does not import torch."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+
+from s2s_handlers._engine.common.graph import FUSED, Graph
 
 Floats = NDArray[np.float32]
-_FUSED = "com.microsoft"
 
 
 class Weights(Protocol):
@@ -19,10 +19,8 @@ class Weights(Protocol):
     def __getitem__(self, name: str) -> Floats: ...
 
 
-class DecoderGraph:
-    """Each method adds nodes to `model`, and returns the name of their result.
-
-    `quantize` turns a matrix into codes of `bits` bits, shaped (rows, blocks, bytes), and a scale for each
+class DecoderGraph(Graph):
+    """`quantize` turns a matrix into codes of `bits` bits, shaped (rows, blocks, bytes), and a scale for each
     block. Without it, the weights stay float32.
     """
 
@@ -32,11 +30,10 @@ class DecoderGraph:
         quantize: Callable[[Floats], tuple[NDArray[np.uint8], Floats]] | None,
         bits: int = 8,
         epsilon: float = 1e-6,
+        data: BinaryIO | None = None,
     ) -> None:
+        super().__init__(data)
         self._weights, self._quantize, self._bits, self._epsilon = weights, quantize, bits, epsilon
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_FUSED, 1)]
-        empty = helper.make_graph([], "decoder", [], [])
-        self.model = helper.make_model(empty, opset_imports=opsets, ir_version=10)
 
     def layers(self, x: str, prefix: str, count: int, heads: int, kv_heads: int) -> str:
         """Layer `i` reads its keys from `past{2i}` and its values from `past{2i+1}`, and writes `present...`.
@@ -63,7 +60,7 @@ class DecoderGraph:
             x = self.op(
                 "MatMulNBits",
                 *(x, self.tensor(codes), self.tensor(scales)),
-                domain=_FUSED,
+                domain=FUSED,
                 N=matrix.shape[0],
                 K=matrix.shape[1],
                 bits=self._bits,
@@ -77,19 +74,6 @@ class DecoderGraph:
         bias = np.concatenate([self._weights[f"{name}.bias"] for name in names])
         return self.op("Add", x, self.tensor(bias))
 
-    def op(self, kind: str, *inputs: str, outputs: list[str] | None = None, **attributes: Any) -> str:
-        outputs = outputs or [f"{kind}{len(self.model.graph.node)}"]
-        self.model.graph.node.append(helper.make_node(kind, inputs, outputs, **attributes))
-        return outputs[0]
-
-    def integers(self, *values: int) -> str:
-        return self.op("Constant", value_ints=values)
-
-    def tensor(self, array: NDArray[Any]) -> str:
-        name = f"tensor{len(self.model.graph.initializer)}"
-        self.model.graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
-
     def _attention(self, x: str, name: str, layer: int, heads: int, kv_heads: int) -> str:
         if f"{name}.q_norm.weight" in self._weights:  # Qwen3
             q, k, v = (self.linear(x, f"{name}.{part}_proj") for part in "qkv")
@@ -101,7 +85,7 @@ class DecoderGraph:
             "GroupQueryAttention",
             *(*qkv, f"past{keys}", f"past{values}", "last", "length", "cos", "sin"),
             outputs=[name, f"present{keys}", f"present{values}"],
-            domain=_FUSED,
+            domain=FUSED,
             num_heads=heads,
             kv_num_heads=kv_heads,
             do_rotary=1,
@@ -109,7 +93,7 @@ class DecoderGraph:
         return self.linear(attended, f"{name}.o_proj")
 
     def _mlp(self, x: str, name: str) -> str:
-        gate = self.op("QuickGelu", self.linear(x, f"{name}.gate_proj"), domain=_FUSED, alpha=1.0)  # SiLU
+        gate = self.op("QuickGelu", self.linear(x, f"{name}.gate_proj"), domain=FUSED, alpha=1.0)  # SiLU
         return self.linear(self.op("Mul", gate, self.linear(x, f"{name}.up_proj")), f"{name}.down_proj")
 
     def _norm_heads(self, x: str, name: str) -> str:

@@ -1,0 +1,1 @@
+"""NVIDIA's Parakeet on onnxruntime: a conformer that hears, and a transducer that writes."""
