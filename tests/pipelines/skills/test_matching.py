@@ -83,11 +83,31 @@ def test_a_bare_add_goes_on_the_last_list_only_if_it_may_be_an_item(text, headin
     assert described(english.match(text, after_adding)) == expected(heading)
 
 
-@pytest.mark.parametrize(("item", "name"), [("toilet paper", "shopping"), ("wash towels", "todo")])
+@pytest.mark.parametrize(
+    ("item", "name"),
+    [
+        ("toilet paper", "shopping"),
+        ("icing sugar", "shopping"),
+        ("wash towels", "todo"),
+        ("peel the potatoes", "todo"),
+    ],
+)
 def test_the_list_is_the_last_one_used_unless_the_item_is_surely_shopping(item, name):
     after_a_task = Situation(SITUATION.timers, last=Request("add_to_list", {"list_name": "todo"}))
     [found] = english.match(f"Put {item} on the list.", after_a_task)
     assert found.arguments == {"items": [item], "list_name": name}
+
+
+def test_a_timer_that_runs_is_left_to_run():
+    running = Situation(Timers(Board(timers=BOARD.timers[:1]), now=100))
+    assert english.match("Just let the timer run.", running) == []
+    assert english.match("Just let the timer run.", SITUATION) == [Request("resume_timer")]
+
+
+def test_stray_words_before_an_item_are_left_out_of_the_question():
+    [found] = english.match("Mum asked for cereal. Add it to the grocery list.", SITUATION)
+    assert found.confirm == "Shall I add cereal to your shopping list?"
+    assert found.arguments["items"] == ["cereal"]
 
 
 def test_no_echo_of_an_answer_sets_off_a_skill():

@@ -7,10 +7,11 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
+from s2s_pipelines.skills.matching import spoken
 from s2s_pipelines.skills.matching.request import Request, request
 from s2s_pipelines.skills.numbers import plain, read_amount, word_at
 from s2s_pipelines.skills.units import UNITS
-from s2s_pipelines.skills.words import Word, joined, phrase, word_set
+from s2s_pipelines.skills.words import Word, joined, phrase, texts, word_set
 
 _UNIT = phrase("|".join(map(re.escape, sorted([*UNITS, "degrees", "°"], key=len, reverse=True))))
 _KNOWN = word_set(
@@ -59,6 +60,26 @@ def match(words: Sequence[Word]) -> Request | None:
     if ingredient is None or (ingredient and kinds - {"volume", "weight"}):
         return None
     return request("convert", amount=plain(amount), unit=unit, to_unit=to_unit, ingredient=ingredient)
+
+
+def amount_in(words: Sequence[Word]) -> Sequence[Word]:
+    """The words of an amount and its unit, if there is just one. Else empty."""
+    line, runs = joined(words), []
+    for unit in _UNIT.finditer(line):
+        at = line.count(" ", 0, unit.start())
+        if amount := _amount_before(texts(words), at):
+            runs.append(words[amount[1] : at + len(unit[0].split())])
+    return runs[0] if len(runs) == 1 else []
+
+
+def asks_for_one(text: str) -> bool:
+    """Whether it wants a number converted, even if `match` cannot read it."""
+    line = spoken.with_numbers_as_zero(text)
+    units = {UNITS[name] for name in _UNIT.findall(line) if name in UNITS}
+    has_two_alike = len({unit.kind for unit in units}) < len(units)
+    has_a_target = re.search(rf"\b(in|into|to|many) ({_UNIT.pattern})", line)
+    is_asked = "convert" in line.split() or (has_two_alike and has_a_target and _ASKS.search(line))
+    return bool(is_asked and re.search(rf"0 ({_UNIT.pattern})", line) and not _NUTRIENT.search(line))
 
 
 def _amount_before(said: Sequence[str], unit: int) -> tuple[Fraction, int] | None:

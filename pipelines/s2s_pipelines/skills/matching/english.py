@@ -45,7 +45,7 @@ def match(text: str, situation: Situation) -> list[Request]:
     )
     if found and not is_doubtful:
         return found
-    for meant in punctuation.readings(text) if not found else ():
+    for meant in punctuation.readings(text) if not found or found[0].confirm else ():
         if (again := match_exactly(meant, situation)) and not again[0].confirm:
             return again
     mended = mishearings.match(text, situation.timers, lambda it: _match_ours(it, split(it), situation))
@@ -70,10 +70,11 @@ def agrees(text: str) -> bool | None:
 
 def _match_turn(text: str, words: Sequence[Word], situation: Situation) -> list[Request]:
     if found := _match_one(text, words, situation):
-        # A slot may have swallowed a second request.
+        # A slot may have swallowed a second request, or a remark.
         has_slot = {"items", "item", "text"} & found.arguments.keys()
-        parts = _match_parts(text, words, situation) if has_slot else []
-        return parts if len(parts) > 1 else [found]
+        is_doubtful = found.confirm or mishearings.names_no_timer(found, situation.timers)
+        parts = _match_parts(text, words, situation) if has_slot or is_doubtful else []
+        return parts if len(parts) > 1 or (is_doubtful and parts and not parts[0].confirm) else [found]
     if _BOTH_TIME_AND_DATE.fullmatch(joined(padding.trim(words))):
         return [Request("get_time"), Request("get_date")]
     if found := follow_ups.match(text, padding.trim(words), situation):
@@ -104,7 +105,7 @@ def _match_ours(text: str, words: Sequence[Word], situation: Situation) -> Reque
     )
     if not found and words[0].text in ("and", "also", "plus") and len(words) > 1:  # "and eggs" adds them too
         found = sentences.match(text, [*marked[words[0] in marked :], Word("too", 0, 0)], situation)
-    return found
+    return found and list_words.checked(found)
 
 
 def _match_home_assistant(words: Sequence[Word], text: str, situation: Situation) -> Request | None:
@@ -119,7 +120,7 @@ def _match_home_assistant(words: Sequence[Word], text: str, situation: Situation
 
 def _match_parts(text: str, words: Sequence[Word], situation: Situation) -> list[Request]:
     """Two requests in one turn, or one beside a remark. The turn is split at a pause or a conjunction."""
-    joins = remarks.REASONS | {"and", "but", "then"}
+    joins = remarks.REASONS | {"and", "but", "then", "or"}
     cuts = [at for at in range(1, len(words)) if words[at - 1].pause or words[at].text in joins]
     cuts.sort(key=lambda at: not words[at - 1].pause)
     for cut in cuts if len(cuts) <= _MAX_CUTS else ():
@@ -132,6 +133,8 @@ def _match_parts(text: str, words: Sequence[Word], situation: Situation) -> list
             second = second or _match_ours(text, parts[1], replace(situation, last=first))
         elif padding.is_padding(parts[1]) or _begins_with_an_item(text, parts[1], second):
             second = None
+        if first and first == _with_pronoun_read(text, parts, situation):  # "..., so you can stop it"
+            return [first]
         if first and second and not first.confirm:
             if first.tool in (NEVER_MIND, REPEAT) or first == second:  # said twice, for want of an answer
                 return [second]
@@ -157,12 +160,21 @@ def _beside_a_remark(
 ) -> Request | None:
     board = situation.timers.board
     is_remark = not first or first.confirm  # "we're out of jam" would only have been asked about
-    for tool, meant in remarks.without_pronoun(padding.trim(parts[1]), parts[0], board) if is_remark else ():
-        if (found := _match_ours(text, meant, situation)) and found.tool.endswith(tool):
-            return found
-    found, remark = (second, parts[0]) if second else (first, parts[1])
+    if is_remark and (found := _with_pronoun_read(text, parts, situation)):
+        return found
+    found, remark, asked = (second, *parts) if second else (first, parts[1], parts[0])
     if not found:
         return None
     if whole := remarks.completed(found, remark, text, board):
         return whole
-    return found if remarks.is_harmless(remark, found, comes_first=bool(second)) else None
+    return found if remarks.is_harmless(remark, asked, found, text) else None
+
+
+def _with_pronoun_read(
+    text: str, parts: tuple[Sequence[Word], Sequence[Word]], situation: Situation
+) -> Request | None:
+    """The second part's request, if its "it" stands for something in the first."""
+    for tool, meant in remarks.without_pronoun(padding.trim(parts[1]), parts[0], situation.timers.board):
+        if (found := _match_ours(text, meant, situation)) and found.tool.endswith(tool):
+            return found
+    return None

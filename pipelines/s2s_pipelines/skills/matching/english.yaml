@@ -102,7 +102,7 @@ intents:
           - "[give me|i need] <duration> on the clock"
           - "(set|start) [another] one for <duration>"
           - "((start|set) the clock|keep time|start timing) [for|at] <duration>"
-          - "(wake me [up]|<alert>|remind (me|us)|(tell|get) me|let (me|us) know|[set] a reminder) (in|after|for) [about|around] <duration> [time]"
+          - "(wake me [up]|<alert>|remind (me|us)|(tell|get) me|let (me|us) know|[set|give me] (a|the) reminder) (in|after|for) [about|around] <duration> [time]"
           - "(in|after) <duration> (wake me [up]|<alert>|remind me|let me know)"
           - "((tell|remind) (me|us)|let (me|us) know|[i need|i want|i would like] [to] (know|be (told|reminded|alerted))|say|<alert>) (when|once|after) <time_is_up>"
           - "when <time_is_up>"
@@ -111,7 +111,7 @@ intents:
       - required_keywords: [timer]
         metadata: {confirm: "Shall I set a timer for {length}?"}
         sentences:
-          - "i [will] set (a|the) timer for <duration>"
+          - "(i|we) [will] set (a|the) timer for <duration>"
       - required_keywords: [xduration]
         metadata: {confirm: "Shall I set a timer for {length}?"}
         sentences:
@@ -247,7 +247,7 @@ intents:
     data:
       - required_keywords: &lists [list, shopping, groceries, todo, todos, tasks, chores]
         sentences:
-          - "<add> {items} <onto> <any_list> [<also>]"
+          - "<add> {items} <onto> <any_list> [<also>|for (later|tomorrow|the weekend|(this|next) week)]"
           - "add [<onto>] <any_list> {items}"
           - "<add> [it|this|these|the following|(a few|some|a couple of|these) [more] (items|things)|(an|another|a new|one more) (item|thing)|a (note|reminder)] <onto> <any_list> {items}"
           - "<add> {items} <onto> <the> list (for|of) [the] {short_list_name:list_name}"
@@ -377,15 +377,15 @@ intents:
           - "(say|tell me|go (over|through)|give me|[let me|(can|could|may) i] hear|(can|could|may) i (get|have)) [that|it|(that|the) [last] (bit|part|answer|thing)] ([once|over] again|one more time|once more)"
           - "what (did you (say|tell me)|(was|is) (that|it) [that] you said|was (that|the answer|(that|the) last (bit|part|thing) [you said])|you said|were you saying) [again|there]"
           - "you said what"
-          - "[i] (did|could) not [quite] (hear|(catch|hear|get) (that|you|it|what you said|(that|the) [last] (bit|part|answer)))"
+          - "[i] (did|could) not [quite] (hear|(catch|hear|get) ([a word of|any of] that|you|it|what you said|(that|the) [last] (bit|part|answer)))"
           - "[i] missed (that|what you said|it|(that|the) [last] (bit|part|answer))"
-          - "([come|once] again|one more time|once more|pardon [me]|[i] beg your pardon|say what|what|huh)"
+          - "([come|once] again|one more time|once more|pardon [me]|[i] beg your pardon|say what|what|huh|eh)"
           - "run (that|it) (by|past) me (again|one more time|once more)"
 
   never_mind:
     data:
       - sentences:
-          - "[no] (never mind|forget) [about] [it|that|this]"
+          - "[no [no]|nothing] (never mind|forget) [about] [it|that|this]"
           - "[no] (forget i (asked|said (anything|that))|forget what i said|(scratch|scrap|ignore|disregard|cancel|skip|leave|drop) (that|it)|ignore me)"
           - "[no] ([it|that] (does not matter|is not important)|disregard|do not (worry [about (it|that)]|bother)|no matter|no need|no worries|not to worry|nothing|(it|that) is nothing|i was not talking to you|i [have] changed my mind)"
           - "(stop [it|that|talking]|cancel|be quiet|quiet|shut up|that is enough|enough)"

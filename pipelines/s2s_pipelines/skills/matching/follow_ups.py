@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from s2s_pipelines.skills import lists, timers, units
-from s2s_pipelines.skills.matching import slots
+from s2s_pipelines.skills.matching import slots, spoken
 from s2s_pipelines.skills.matching.request import Request, Situation
 from s2s_pipelines.skills.numbers import plain
 from s2s_pipelines.skills.times import read_duration, read_time_of_day
@@ -27,7 +27,7 @@ def _missing(
     text: str, words: Sequence[Word], question: str, last: Request, situation: Situation
 ) -> dict[str, Any] | None:
     if question in (timers.HOW_LONG, timers.WHEN, timers.WHAT_TIME):
-        said = texts(substitute(words, _AROUND_A_TIME, ""))
+        said = texts(substitute(spoken.with_whole_words(words), _AROUND_A_TIME, ""))
         if (duration := read_duration(said)) and duration[1] == len(said):
             return {"seconds": plain(duration[0])}
         time = read_time_of_day(said)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from s2s_pipelines.skills import lists
-from s2s_pipelines.skills.matching import slots
+from s2s_pipelines.skills.matching import household, slots
 from s2s_pipelines.skills.matching.request import Request, request
 from s2s_pipelines.skills.store import Board, ListName
 from s2s_pipelines.skills.words import Word, joined, listed, phrase, substitute, texts, word_set
@@ -41,6 +41,8 @@ _NEGATES = re.compile(
     r"\b(not|no)\b(?! (forget|need|want|longer))|\b(not|no|longer) (need|want) .*\b(off|to)\b"
 )
 _IS_A_VERB = re.compile(r"(keep|leave|left|forgot|saw|found|remove|delete|cross|tick|\w+ed$)\b")
+_HAS_ITS_OWN_VERB = re.compile(r"\S+ (the|with|down|up|everything)\b")  # "boil the eggs on the shopping list"
+_WORDS_BEFORE_AN_ITEM = re.compile(r"(.+?) (?:on|at|of the|(?<=ed )for) (.+)")
 _ASKS_OR_TELLS = re.compile(
     r"(is|are|do (?!not)|does|have|has|should|will|would|(i|we|you) (?!need|want|would|do not|no|have to"
     r"|can))"
@@ -60,6 +62,24 @@ def list_named(line: str) -> ListName | None:
     if re.search(r"\b(shopping|grocery|groceries)\b", line):
         return "shopping"
     return "todo" if re.search(r"\b(todo|task|job|chore)s?\b", line) else None
+
+
+def checked(found: Request) -> Request:
+    """Asks first if a thing to buy has stray words before it, as in "Mum asked for cereal"."""
+    if found.tool != "add_to_list" or found.arguments.get("list_name") == "todo":
+        return found
+    heard = found.arguments.get("items", [])
+    if (items := [_without_stray_words(item) for item in heard]) == heard:
+        return found
+    question = f"Shall I add {listed(items)} to {lists.SPOKEN['shopping']}?"
+    return replace(found, arguments={**found.arguments, "items": items}, confirm=question)
+
+
+def _without_stray_words(item: str) -> str:
+    parts = _WORDS_BEFORE_AN_ITEM.fullmatch(item)
+    if not parts or household.is_common(parts[1]) or item.split()[0].lower() in household.CHORES:
+        return item
+    return parts[2] if household.is_common(parts[2]) or re.fullmatch(r"\w+ on \w+", item) else item
 
 
 def _removal(text: str, words: Sequence[Word], name: ListName | None, board: Board) -> Request | None:
@@ -86,6 +106,8 @@ def _addition(text: str, words: Sequence[Word], name: ListName | None) -> Reques
         return None
     items = slots.list_items(text, run, tasks=name == "todo")
     if not items or not all(map(_is_plain, items)) or _IS_A_VERB.match(joined(run)):
+        return None
+    if name != "todo" and run[0] == words[0] and _HAS_ITS_OWN_VERB.match(joined(run)):
         return None
     found = request("add_to_list", items=items, list_name=name)
     # With no verb that we know, the first word may be one that we don't, or a misheard "what's".

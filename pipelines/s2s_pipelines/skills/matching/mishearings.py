@@ -11,7 +11,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher, get_close_matches
 from functools import lru_cache
 
-from s2s_pipelines.skills.matching import household, padding, slips, tidy
+from s2s_pipelines.skills.matching import household, padding, slips, spoken, tidy
 from s2s_pipelines.skills.matching.phonetics import sounds
 from s2s_pipelines.skills.matching.request import READS, Request
 from s2s_pipelines.skills.timers import Timers
@@ -50,7 +50,8 @@ _LIKE_TIMER = phrase(
 _WHO_OR_WHETHER = word_set("i we you he she they not no never")
 _TELLING_WORDS = _WHO_OR_WHETHER | word_set(
     "who why how what when where if did do does should say ask "
-    "spell translate explain define write sing guess imagine keep leave time timer date day"
+    "spell translate explain define write sing guess imagine keep leave time timer date day "
+    "yesterday tomorrow"
 )
 
 Matcher = Callable[[str], Request | None]
@@ -66,6 +67,10 @@ def match(text: str, timers: Timers, match_exactly: Matcher) -> Request | None:
     for mended in _mended(text, words, timers):
         found = match_exactly(mended)
         if not found or found.confirm or names_no_timer(found, timers) or _invents_words(found, text):
+            continue
+        if (
+            found.tool == "add_to_list" and re.match(r"\S+ the ", line) and mended[:3].lower() == "add"
+        ):  # "Heat the milk on the list"
             continue
         if "timer" in line or "timer" not in mended or _bears_out_a_timer(found, mended, timers):
             return found
@@ -99,7 +104,7 @@ def sound_alikes(heard: str, known: Sequence[str]) -> list[str]:
 
 def has_a_topic(text: str) -> bool:
     """Whether any word of it is, or is like, one that requests depend on."""
-    line = joined(split(text))
+    line = spoken.with_numbers_as_zero(text)
     return bool(_HAS_A_TOPIC.search(line) or UNITS.keys() & line.split())
 
 

@@ -10,6 +10,7 @@ from s2s_pipelines.skills.words import Word, joined, phrase, substitute, word_se
 _FILLERS = phrase(
     r"u+[hm]+|e+r+m*|hm+|please|just|kindly|quickly|possibly|currently|exactly|roughly|approximately|really"
     r"|actually|basically|perhaps|maybe|(?<=in )say|(?:say|like)(?= in \S+ (?:\S+ )?(?:second|minute|hour))"
+    r"|(?<=^i )also|(?<=^we )also"
     r"|(?<=\S )(?:so |and )?(?:can|could|would|will) you(?= remind| tell me| let me| add| put| set| start)"
 )
 _AT_EITHER_END = (
@@ -17,12 +18,13 @@ _AT_EITHER_END = (
     r"|anyway|real quick|quick|for (?:me|us)|computer|assistant|jarvis|alexa|mate|buddy|by the way"
     r"|by any chance|if (?:you (?:can|could|would|will|do not mind|would not mind)|possible"
     r"|that is (?:okay|alright|all right)|it is not too much trouble)|(?:when|if) you (?:get|have"
-    r"|have got) a (?:chance|sec|second|moment|minute)|when you can|before (?:i|we) forget"
+    r"|have got) a (?:chance|sec|second|moment|minute)|when you can|before (?:i|we) forget(?: again)?"
     r"|while (?:i remember|i think of it|you are at it)|out of (?:interest|curiosity)"
     r"|i (?:think|guess|suppose|reckon)"
 )
 _INTERJECTIONS = (
-    r"hey|hi|hiya|hello|o+h|a+h|oops|whoops|oi|so|well|right|alright|all right|and|also|but|yes|yep|nah|sure"
+    r"(?:my )?(?:gosh|goodness|god)|blimey|crikey|jeez|damn|drat|ugh|argh|yikes|whoa|wow|phew|eh|huh"
+    r"|hey|hi|hiya|hello|o+h|a+h|oops|whoops|oi|so|well|right|alright|all right|and|also|but|yes|yep|nah|sure"
     r"|great|good|cool|fine|perfect|lovely|brilliant|sorry(?: to (?:(?:bother|trouble|disturb) you|interrupt"
     r"|ask(?: again)?|be an? \S+))?|excuse me|listen|look(?! at)|yo|wait|(?:hang"
     r"|hold) on(?: a (?:sec|second|minute|moment))?|good (?:morning|afternoon|evening)|morning"
@@ -77,9 +79,7 @@ def trim(words: Sequence[Word]) -> list[Word]:
 
 
 def is_padding(words: Sequence[Word]) -> bool:
-    line = joined(substitute(words, _FILLERS, ""))
-    return (
-        not line
-        or line in _WAYS_TO_ADDRESS
-        or bool(_OPENINGS.fullmatch(f"{line} ") or _ENDINGS.fullmatch(line))
+    line = " ".join(
+        word.text for word in substitute(words, _FILLERS, "") if word.text not in _WAYS_TO_ADDRESS
     )
+    return not line or bool(_OPENINGS.fullmatch(f"{line} ") or _ENDINGS.fullmatch(line))

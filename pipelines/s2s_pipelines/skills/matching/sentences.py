@@ -75,7 +75,7 @@ def _arguments(
             arguments["seconds" if word.text == DURATION else "at"] = word.value
     if tool in ("add_to_list", "read_list") and situation.last and _about_lists(situation):
         items = slots.list_items(text, free["items"], tasks=False) if "items" in free else None
-        is_shopping = items and all(map(household.is_surely_bought, items))
+        is_shopping = items and all(map(_is_shopping, items))
         last_list = situation.last.arguments.get("list_name")
         arguments.setdefault("list_name", "shopping" if is_shopping else last_list)
     for name, run in free.items():
@@ -142,6 +142,13 @@ def _holds(need: str | None, arguments: dict[str, Any], words: Sequence[Word], s
         case "task_with_no_time":
             return arguments["text"].startswith("to ") and all(word.value is None for word in words)
     return True
+
+
+def _is_shopping(item: str) -> bool:
+    """As "icing sugar" is, while "wash towels" and "peel the potatoes" are tasks."""
+    said = item.lower().split()
+    is_a_task = said[0] in household.CHORES or {"the", "my", "our"} & set(said)
+    return household.is_surely_bought(item if is_a_task else said[-1])
 
 
 def _may_be_no_item(arguments: dict[str, Any], words: Sequence[Word]) -> bool:

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
+from s2s_pipelines.skills.matching import spoken
 from s2s_pipelines.skills.matching.phonetics import sounds
 from s2s_pipelines.skills.timers import Timers
 from s2s_pipelines.skills.units import UNITS
-from s2s_pipelines.skills.words import Word, joined, key_words, phrase, split
+from s2s_pipelines.skills.words import Word, joined, key_words, phrase
 
 _TOPIC = re.compile(
     r"\b(timers?|remind(er)?|(my|our|the|shopping|grocery|do) lists?(?! of)"
-    r"|^mark .+ (as|has|is)|divided by)\b|\d (%|percent)"
+    r"|^mark .+ (as|has|is)|divided by)\b|0 (%|percent)"
 )
 # What was heard, and what it may have been.
 _SMALL_SLIPS = [
@@ -41,9 +42,9 @@ _WORDS = (
 _BY_SOUND = {sounds(word): word for word in reversed(_WORDS.split())}
 # With no other verb, as in "But tea on the list", the first word can only have been "put".
 _LIKE_PUT = re.compile(
-    r"^(?:but|would|wood|could|foot|boot|port|hood)"
+    r"^(?:but|would|wood|could|foot|boot|port|hood|with)"
     r"(?!.*(?:'|\b(?:i|we|you|it|not|no|is|are|was|were|be|go|have|has|only|what|why|how|\w+thing)\b))"
-    r"(?= [^,.]+ on (?:the|my|our) (?:shopping|grocery|to.do) list\b)",
+    r"(?= [^.]+ on (?:the|my|our) (?:shopping|grocery|to.do) list\b)",
     re.IGNORECASE,
 )
 _UNIT_SOUNDS = {unit: sounds(unit) for unit in UNITS if len(unit) > 4 and " " not in unit}
@@ -54,7 +55,7 @@ Change = tuple[Sequence[Word], str]  # a run of words, and what may have been sa
 
 def names_a_topic(text: str) -> bool:
     """A timer, a reminder, a list or a sum."""
-    return bool(_TOPIC.search(joined(split(text))))
+    return bool(_TOPIC.search(spoken.with_numbers_as_zero(text)))
 
 
 def is_about_a_skill(text: str, timers: Timers) -> bool:

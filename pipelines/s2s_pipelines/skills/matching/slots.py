@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from s2s_pipelines.skills.matching import household
 from s2s_pipelines.skills.words import Word, joined, texts, word_set
 
 _MAX_NAME_WORDS = 3
@@ -23,10 +24,15 @@ _MUST = re.compile(r"((that )?(i|we) (should|must|(need|have|have got|ought|want
 _PAIRS = re.compile(
     r"(mac(aroni)? and cheese|salt and vinegar|half and half|fish and chips|cheese and onion|sweet and sour)"
 )
+_STAPLES = word_set("milk bread butter cheese eggs")  # none of them is a sort of another
+_ORDINAL = (
+    r"(\d+ (st|nd|rd|th)|(\w+ty )?(first|second|third"
+    r"|(four|fif|six|seven|eigh|nin|\w*te+n|eleven|twelf|\w+tie)th))"
+)
 _ANOTHER_DAY = re.compile(
     r"\b(every|each|daily)\b|\b(\w+day|tomorrow|tonight|week|weekend|month|year|\d+ (st|nd|rd|th)|morning"
-    r"|evening|afternoon|(january|february|march|april|may|june|july|august|september|october|november"
-    r"|december)( \d+)?)$"
+    rf"|evening|afternoon|the {_ORDINAL}|(january|february|march|april|may|june|july|august|september"
+    rf"|october|november|december)( \d+| {_ORDINAL})?)$"
 )
 
 
@@ -77,7 +83,7 @@ def list_items(text: str, words: Sequence[Word], *, tasks: bool) -> list[str] | 
     items = [part if tasks else _without_articles(part) for part in _parts(text, words, tasks)]
     for item in items:
         said = set(texts(item))
-        if not said - _STAND_INS or item[0].text in _QUESTION_WORDS | _NOT_ITEMS:
+        if not said - _STAND_INS - {"list"} or item[0].text in _QUESTION_WORDS | _NOT_ITEMS:
             return None
         if not tasks and (
             len(item) > _MAX_GROCERY_WORDS or said & _GRAMMAR - {"can"} or "ingredients" in said
@@ -90,15 +96,21 @@ def _parts(text: str, words: Sequence[Word], tasks: bool) -> list[list[Word]]:
     """Split at commas and at "and", but not within "mac and cheese" or "call Tom and Ann"."""
     parts: list[list[Word]] = [[]]
     for index, word in enumerate(words):
-        divides = word.text in ("and", "plus", "also") and text[word.start] != "&"
+        divides = word.text in ("and", "plus", "also", "then") and text[word.start] != "&"
         if divides and parts[-1]:
             is_pair = _PAIRS.fullmatch(joined(words[index - 1 : index + 2]))
             divides = not is_pair and not (tasks and (len(parts[-1]) == 1) != (len(words) - index == 2))
         if not divides:
             parts[-1].append(word)
-        if divides or word.pause:
+        if divides or word.pause or (not tasks and _are_two_items(texts(words[index : index + 2]))):
             parts.append([])
     return [part for part in parts if part]
+
+
+def _are_two_items(pair: Sequence[str]) -> bool:
+    """With the comma left out. A word that only gives the sort is singular, as in "apple juice"."""
+    is_plural = pair[0] in household.NAMES and re.search("[^su]s$", pair[0])
+    return len(pair) == 2 and household.is_surely_bought(pair[1]) and bool(is_plural or set(pair) <= _STAPLES)
 
 
 def _without_articles(words: Sequence[Word]) -> Sequence[Word]:

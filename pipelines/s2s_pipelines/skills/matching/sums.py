@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
+from s2s_pipelines.skills.matching import spoken
 from s2s_pipelines.skills.matching.request import Request, request
 from s2s_pipelines.skills.numbers import read_number, written
 from s2s_pipelines.skills.words import Word, joined
@@ -65,7 +66,16 @@ _REWRITES = [
 ]  # fmt: skip
 _OPERAND = r"(?:(?:abs)?\( )*(?:-?[NF]\d+|(?:sqrt|cbrt)\(\S+\)|percent\(\S+\)|P\S+|[23])(?: \))*"
 _EXPRESSION = re.compile(rf"{_OPERAND}(?: (?:\*\*|[-+*/]) {_OPERAND})*")
-_NOT_A_SUM = re.compile(r"9 / 11|24 / 7|7 - (11|eleven)|(\d+) [-/] \2|\d{3,4} - \d{4}|\d+ - \d+ - \d+")
+_NOT_A_SUM = re.compile(r"9 / 11|24 / 7|7 - (11|eleven)|(\d+) [-/] \2|\d{3,4} - \d{4}|\d+( - \d+){2,}")
+_LIKE_A_SUM = re.compile(
+    r"0 (plus|minus|times(?= 0)|(multiplied|divided) by|(%|percent) of) (\w+ )?0"
+    r"|^(what|how much) is (twice|double|triple|half of) (\w+ )?0$"
+)
+
+
+def asks_for_one(text: str) -> bool:
+    """Whether it holds a sum, even if `match` cannot read it."""
+    return bool(_LIKE_A_SUM.search(spoken.with_numbers_as_zero(text)))
 
 
 def match(words: Sequence[Word]) -> Request | None:
@@ -73,7 +83,7 @@ def match(words: Sequence[Word]) -> Request | None:
     opening = _OPENING.match(line)
     rest = _ENDING.sub("", line[opening.end() if opening else 0 :], count=1)
     rest = _MULTIPLE.sub(r"times \1", rest)  # "seven eights"
-    if _TELLS.match(line) and not re.search(r"\b(what|how)\b", line):
+    if _TELLS.match(line) and not re.search(r"(?<!know )\b(what|how)\b", line):
         return None
     if _NOT_A_SUM.fullmatch(rest) and not line.startswith(("calculate", "work out")):
         return None

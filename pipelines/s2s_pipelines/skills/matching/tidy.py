@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from s2s_pipelines.skills.matching import spoken
 from s2s_pipelines.skills.numbers import Found, plain, read_number, word_at
 from s2s_pipelines.skills.times import read_duration, read_time_of_day
 from s2s_pipelines.skills.words import Word, joined, merged, phrase, substitute, texts, word_set
@@ -21,9 +22,10 @@ _VARIANTS = [
         (r"^(?:setter|seta|sata|satta|saturday|settle|starter)(?= timer?)", "set a"),
         (r"^(?:paws|pose|pours|pores|paus)(?= (?:\S+ ){0,2}timers?)", "pause"),
         (r"^(?:council|counsel|cancelled|canceled|console)(?= (?:\S+ ){0,3}timers?)", "cancel"),
-        (r"(?:on|in|am|i am) pause(?= (?:\S+ ){0,2}timers?)|un pause", "unpause"),
+        (r"(?:on|one|in|am|i am) pause(?= (?:\S+ ){0,2}timers?)|un pause", "unpause"),
         (r"(?:from )?where (?:it|we|i) (?:left off|left it|was|were|stopped|paused)", "again"),
-        (r"^(?:at|ad|had|added|adds|head)(?= .+ to (?:my|the|our) .*list$)", "add"),
+        (r"^(?:(?:i am )?(?:at|ad|add)|had|added|adds|head)(?= .+ to (?:my|the|our) .*list$)", "add"),
+        (r"(?:(?<=^shopping list )|(?<=^grocery list )|(?<=^todo list ))(?:[bdh]?ad|at|but)", "add"),
         (r"^these(?= (?:set|start|pause|resume|cancel|add|put|remove|remind) )", ""),  # for "please"
         (r"^red(?= .*list$)|^reed", "read"),
         (r"(?:to|2|two) do(?= lists?)|to dos|(?<=my )to do$", "todo"),
@@ -41,8 +43,8 @@ _VARIANTS = [
         (r"^(?:star|stat|starred|started)(?= (?:a|at|an) (?:\S+ ){0,3}time)", "start"),
         (r"(?:(?<=^set )|(?<=^start ))at(?= (?:\S+ ){0,3}timer)", "a"),
         (r"^(?:cance|cans|can) (?:of|sell|so)(?= (?:\S+ ){0,3}timers?$)", "cancel"),
-        (r"^(?:add|at|it|got|yet) rid of", "get rid of"),
-        (r"^(?:rate|rite|ride) down", "write down"),
+        (r"^(?:add|at|it|got|yet|get) (?:rid|red|read) of", "get rid of"),
+        (r"^(?:rate|rite|ride|j[aou]\w+|not|night) down", "write down"),
         (r"^(?:could|would|can) (?:she|he|ya|u)(?= (?:set|start|pause|add|put|remind|cancel|tell me) )", ""),
         (
             r"list for the (?:shops?|store|supermarket)|(?:(?<=the )|(?<=my )"
@@ -58,7 +60,15 @@ _VARIANTS = [
         (r"(?<=^what )times(?= it)", "time is"),
         (r"count down", "countdown"),
         *((rf"{tens}2 nd(?= timer| countdown)", f"{tens}0 second") for tens in range(2, 10)),
-        (r"per cent", "percent"),
+        (r"(?<=day of )a(?= week)", "the"),
+        (r"(?<=from the )sho[tc]k?s?$", "shops"),
+        (r"^w\w+w[iy][cs]e", "what is twice"),
+        (r"(?<=remind me )(?:that|it|a)(?= (?:\S+ ){1,3}(?:am|pm|oclock) (?:to|about) )", "at"),
+        (
+            r"(?:(?<=hear you )|(?<=hear that )|(?<=catch that )|(?<=not hear ))"
+            r"(?:over|above|with) the \S+(?: \S+)?$",
+            "",
+        ),
         (rf"(?:(?<=for )|(?<=in )|(?<=a )|(?<=^time ))(?:for|fore)(?= {_UNIT})", "4"),
         (rf"(?:(?<=for )|(?<=in )|(?<=a ))(?:to|too)(?= {_UNIT})", "2"),
         (rf"ate(?= {_UNIT})", "8"),
@@ -95,6 +105,8 @@ def plain_verb(word: str) -> str | None:
 
 
 def mend(words: Sequence[Word]) -> list[Word]:
+    words = spoken.with_whole_words(words)
+    words = spoken.with_hundreds(words, may_be_a_time=bool(_ABOUT_A_TIME & set(texts(words))))
     for pattern, right in _VARIANTS:
         words = substitute(words, pattern, right)
     return _active(list(words))

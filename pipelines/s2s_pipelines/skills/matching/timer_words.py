@@ -59,7 +59,7 @@ _FOR_ACTIONS = word_set(
     "extend increase cancel stop delete clear kill end scrap scratch forget dismiss abort discard drop "
     "ditch disable silence rid turn switch shut paused out quick goes fire kick now stick pop lose bin wipe "
     "erase pick let briefly next sound using use chuck throw simple little or so are is temporarily down "
-    "whack bung shove fresh count time total long length duration lasts last"
+    "whack bung shove fresh count time total long length duration lasts last too as well also"
 )
 _FOR_QUESTIONS = word_set(
     "how much long many far is are when has did you set start any if whether do does have got still check "
@@ -92,13 +92,17 @@ def match(text: str, words: Sequence[Word], timers: Timers) -> Request | None:
             return None
         name = ""
     durations = [word for word in words if word.text == DURATION]
-    starts_it = not asks and re.match(r"(set|start|give me)\b(?!.* (again|over|up)$)", line)
+    starts_it = not asks and re.match(
+        r"(set|start|give me|put(?=.* on( for|$)))\b(?!.* (again|over|up)$)", line
+    )
     if re.search(rf"(the|my|our|that) {DURATION} {noun}", line) and not starts_it:  # it says which one
         durations.remove(label := words[nouns[0] - 1])
         name = name or slots.original(text, [label])
     if not name and (noun.endswith("s") or {"all", "both", "every", "each"} & set(texts(words))):
         name = "" if asks else "all"
     kind_argument = None if kind == "timer" else kind
+    if re.match(r"(let|keep)\b", line) and not any(timer.paused_at for timer in timers.board.timers):
+        return None  # it asks for no change
     if not asks:
         return _action(line, name, kind_argument, [word.value for word in durations])
     is_ours = "left" in line or not _ABOUT_TIMERS_IN_GENERAL.match(line)
