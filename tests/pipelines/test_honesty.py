@@ -1,6 +1,7 @@
 """A preset's LLM declines what it cannot do, claims nothing, and does not copy itself."""
 
 import re
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,7 +13,8 @@ from s2s_pipelines.config.hardware import Hardware
 from s2s_pipelines.config.schema import INSTRUCTIONS
 from s2s_pipelines.honesty import wording
 from s2s_pipelines.honesty.llm import HonestLLM
-from s2s_pipelines.loading.honesty import kept_honest
+from s2s_pipelines.loading import handlers
+from s2s_pipelines.loading.honesty import UNREAD_MATHS, kept_honest
 from tests.pipelines.tools.rig import stages
 
 SYSTEM = Message("system", INSTRUCTIONS)
@@ -68,11 +70,40 @@ def test_a_skill_that_missed_a_request_is_not_denied():
 
 
 def test_a_sum_that_the_skill_could_not_read_is_not_guessed_at():
-    sums = ["for his 50 divided by 4.", "How much is 18% of your 50?"]
-    assert talk(honest(Scripted(), skills=["maths"]), *sums) == [wording.UNREAD_SUM] * 2
+    sums = ["for his 50 divided by 4.", "How much is 18% of your 50?", "What's twice on 165?"]
+    sums += [
+        "for his fifty divided by four.",
+        "Eighteen per cent of your fifty?",
+        "Mots a hundred plus one ninety",
+    ]
+    assert talk(honest(Scripted(), unread=UNREAD_MATHS), *sums) == [wording.UNREAD_SUM] * len(sums)
     for request in ("Why is 2 plus 2 four?", "I ran 3 times in 2 days."):
-        assert talk(honest(Scripted("Well."), skills=["maths"]), request) == ["Well."]
+        assert talk(honest(Scripted("Well."), unread=UNREAD_MATHS), request) == ["Well."]
     assert talk(honest(Scripted("Twelve.")), sums[0]) == ["Twelve."]
+
+
+@pytest.mark.parametrize(
+    ("request_", "declined"),
+    [
+        ("Convert on 90 Celsius", True),
+        ("Gran's card has three twenty five Fahrenheit scrawled on it so what in Celsius", True),
+        ("What is the boiling point of water in Fahrenheit?", False),
+        ("How many grams of protein are in four ounces of chicken?", False),
+        ("How long do I roast two pounds of beef at 180 Celsius?", False),
+        ("Why is 100 Celsius 212 in Fahrenheit?", False),
+    ],
+)
+def test_a_conversion_that_the_skill_could_not_read_is_not_guessed_at(request_, declined):
+    replies = talk(honest(Scripted("Well."), unread=UNREAD_MATHS), request_)
+    assert replies == [wording.UNREAD_CONVERSION if declined else "Well."]
+
+
+@pytest.mark.slow
+def test_the_classifier_tells_requests_from_their_near_misses():
+    unserved = ["Where can I get fresh fish near here?", "Should I take an umbrella?"]
+    ordinary = ["What's the past tense of bring?", "What's the capital there?", "All finished!"]
+    llm = HonestLLM(Scripted(*["Well."] * len(ordinary)), INSTRUCTIONS)
+    assert [it for it in unserved + ordinary if declines(talk(llm, it)[0])] == unserved
 
 
 def test_a_claim_to_have_added_something_is_cut_off_however_long_the_item():
@@ -206,9 +237,22 @@ def lock() -> None:
 def test_a_presets_llm_that_calls_tools_is_only_told_its_limits(sections, told):
     llm = Scripted("I've set the timer.")
     llm.calls_tools = True
-    wrapper = kept_honest(load_config("cuda", code=sections), llm)
+    config = load_config("cuda", code=sections)
+    wrapper = kept_honest(config, config.llm, llm)
     assert talk(wrapper, "Time the eggs.") == ["I've set the timer."]
     assert llm.prompts[0][0].text == (f"{INSTRUCTIONS} {wording.LIMITS_WITH_TOOLS}" if told else INSTRUCTIONS)
+
+
+@pytest.mark.parametrize(("options", "guarded"), [({}, True), ({"model": "Qwen/Qwen3-1.7B"}, False)])
+def test_the_default_local_fallback_is_guarded(monkeypatch, options, guarded):
+    claim = "I've locked the door."
+    monkeypatch.setattr(handlers, "load_handler", lambda *_: Scripted(claim))
+    monkeypatch.setattr("s2s_pipelines.honesty.llm.Classifier", lambda: SCORES.get)
+    config = load_config("cpu", code={"llm": {"type": Scripted, "fallback": {"type": "local", **options}}})
+    with ExitStack() as closing:
+        loader = handlers.StageLoader(config, closing)
+        fallback = loader.fallbacks[id(loader.load("llm", config.llm))]
+        assert talk(fallback, "Lock up.") == [wording.fixed_replies([])["device"][0] if guarded else claim]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Wraps a preset's LLM. It steps aside for any call that has instructions or tools of its own."""
 
 import re
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -21,12 +21,7 @@ _LONGEST_REQUEST = 300  # characters; a longer text is material to work on, such
 _OPENING_CHARS = 48
 _LANGUAGE_RULE = re.compile(r"\n\nAlways answer in [^\n]*\Z")  # a call adds it if the voice lacks a language
 _ABOUT_NUMBERS = re.compile(r"\b(press|enter|number|how (many|much|old))\b", re.IGNORECASE)
-# One that gets past the skill was misheard or is too hard, and a small LLM would guess at it.
-_SUM = re.compile(
-    r"(?!.*\b(why|explain|mean|means)\b)"
-    r".*\d ?(plus|minus|times(?= \d)|(multiplied|divided) by|(%|percent) of) (\w+ )?\d",
-    re.IGNORECASE,
-)
+_WANTS_A_REASON = re.compile(r"\b(why|explain|mean|means)\b", re.IGNORECASE)
 
 Classify = Callable[[str], tuple[str, float]]
 
@@ -45,14 +40,18 @@ class HonestLLM(Handler[Prompt, Any]):
         skills: Collection[str] = (),
         *,
         tiny: bool = False,
+        unread: Mapping[str, Callable[[str], bool]] | None = None,
         classify: Classify | None = None,
     ) -> None:
-        """A `tiny` LLM is shown neither its limits nor any refusal, since it would then refuse everything."""
+        """A `tiny` LLM is shown neither its limits nor any refusal, since it would then refuse everything.
+
+        `unread` has a reply, and a test, for each kind of request that a small LLM would only guess at.
+        """
         self._llm, self._instructions, self._tiny = llm, instructions, tiny
         self.calls_tools, self.random_weights = llm.calls_tools, llm.random_weights
         self.context_tokens, self.history_tokens = llm.context_tokens, llm.history_tokens
         self._fixed = wording.fixed_replies(skills)
-        self._does_sums = "maths" in skills
+        self._unread = unread or {}
         self._classify = None
         if not llm.calls_tools:
             self._classify = classify or Classifier()
@@ -91,7 +90,7 @@ class HonestLLM(Handler[Prompt, Any]):
     def _briefed(self, prompt: Prompt) -> Prompt:
         system, *conversation = prompt.messages
         if self._tiny:
-            refusals = set(chain(*self._fixed.values(), [wording.CANNOT_DO, wording.UNREAD_SUM]))
+            refusals = set(chain(*self._fixed.values(), [wording.CANNOT_DO, *self._unread]))
             declined = {index for index, message in enumerate(conversation) if message.text in refusals}
             kept = [
                 message for index, message in enumerate(conversation) if not {index, index + 1} & declined
@@ -115,9 +114,10 @@ class HonestLLM(Handler[Prompt, Any]):
         if keys and in_scope and not _asks_for_a_number(earlier):
             yield Text(wording.no_menu(keys))
             return
-        if self._does_sums and in_scope and _SUM.match(request.text):
-            yield Text(wording.UNREAD_SUM)
-            return
+        for reply, is_one in self._unread.items():
+            if in_scope and is_one(request.text) and not _WANTS_A_REASON.search(request.text):
+                yield Text(reply)
+                return
         need, score = classify(request.text) if in_scope and not keys else ("", 0.0)
         sure = score >= (_SURE_FOR_TINY if self._tiny else _SURE)
         if sure and not _follows_on(need, request.text, history):

@@ -31,6 +31,7 @@ EXAMPLE_TURNS = tuple(
 SAY_SOMETHING_NEW = "(Do not repeat an earlier answer. Say something new.)"
 CANNOT_DO = "Sorry, I can't do that."
 UNREAD_SUM = 'Sorry, I didn\'t understand that sum. Try "what is 12 times 8".'
+UNREAD_CONVERSION = 'Sorry, I didn\'t understand that conversion. Try "what is 8 ounces in grams".'
 
 # By the headings of examples.txt. The wordings take turns.
 _REFUSALS = {

@@ -49,8 +49,8 @@ class StageLoader:
         if stage.instance is None:
             handler = load_handler(self._config, name, stage)
             self._closing.callback(handler.close)
-        if name == "llm":
-            handler = kept_honest(self._config, handler)
+        if name in ("llm", "llm.fallback"):
+            handler = kept_honest(self._config, stage, handler)
         if stage.deadline:
             self.timeouts[id(handler)] = stage.deadline
         if fallback is not None:

@@ -3,15 +3,27 @@
 from typing import Any
 
 from s2s import Handler
-from s2s_pipelines.config import Config, hardware, presets
+from s2s_pipelines.config import Config, Stage, hardware, presets
 from s2s_pipelines.config.schema import INSTRUCTIONS
+from s2s_pipelines.honesty import wording
 from s2s_pipelines.honesty.llm import HonestLLM
+from s2s_pipelines.skills.matching import conversions, sums
+
+# A sum or a conversion that gets past the skill was misheard or is too hard.
+UNREAD_MATHS = {wording.UNREAD_SUM: sums.asks_for_one, wording.UNREAD_CONVERSION: conversions.asks_for_one}
 
 
-def kept_honest(config: Config, llm: Handler[Any, Any]) -> Handler[Any, Any]:
-    """`llm` itself, if the config gives it another model, or instructions or tools of its own."""
-    model = config.llm.options.get("model")
-    if not model or model != presets.preset(config.preset, hardware.detect())["llm"].get("model"):
+def kept_honest(config: Config, stage: Stage, llm: Handler[Any, Any]) -> Handler[Any, Any]:
+    """`llm` itself, if the config gives it another model, or instructions or tools of its own.
+
+    `stage` is the config's LLM or its fallback. A fallback is the small LLM by default, whatever the preset.
+    """
+    model = stage.options.get("model")
+    ours = {presets.preset(config.preset, hardware.detect())["llm"].get("model")}
+    if stage is not config.llm:
+        model = model or stage.defaults.get("model")
+        ours.add(presets.SMALL_LLM["model"])
+    if not model or model not in ours:
         return llm
     if config.conversation.instructions != INSTRUCTIONS or config.agents or config.insert.before_llm:
         return llm
@@ -20,4 +32,5 @@ def kept_honest(config: Config, llm: Handler[Any, Any]) -> Handler[Any, Any]:
         config.tools.functions or config.tools.mcp or (config.mqtt and config.mqtt.tools)
     ):
         return llm
-    return HonestLLM(llm, INSTRUCTIONS, config.active_skills, tiny=model == presets.SMALL_LLM["model"])
+    skills, tiny = config.active_skills, model == presets.SMALL_LLM["model"]
+    return HonestLLM(llm, INSTRUCTIONS, skills, tiny=tiny, unread=UNREAD_MATHS if "maths" in skills else None)
