@@ -18,12 +18,10 @@ def kept_honest(config: Config, stage: Stage, llm: Handler[Any, Any]) -> Handler
 
     `stage` is the config's LLM or its fallback. A fallback is the small LLM by default, whatever the preset.
     """
-    model = stage.options.get("model")
-    ours = {presets.preset(config.preset, hardware.detect())["llm"].get("model")}
-    if stage is not config.llm:
-        model = model or stage.defaults.get("model")
-        ours.add(presets.SMALL_LLM["model"])
-    if not model or model not in ours:
+    is_fallback = stage is not config.llm
+    model = stage.options.get("model") or (is_fallback and stage.defaults.get("model"))
+    is_tiny = model == presets.SMALL_LLM["model"]
+    if not model or not ((is_fallback and is_tiny) or model == _presets_model(config)):
         return llm
     if config.conversation.instructions != INSTRUCTIONS or config.agents or config.insert.before_llm:
         return llm
@@ -32,5 +30,11 @@ def kept_honest(config: Config, stage: Stage, llm: Handler[Any, Any]) -> Handler
         config.tools.functions or config.tools.mcp or (config.mqtt and config.mqtt.tools)
     ):
         return llm
-    skills, tiny = config.active_skills, model == presets.SMALL_LLM["model"]
-    return HonestLLM(llm, INSTRUCTIONS, skills, tiny=tiny, unread=UNREAD_MATHS if "maths" in skills else None)
+    skills = config.active_skills
+    return HonestLLM(
+        llm, INSTRUCTIONS, skills, tiny=is_tiny, unread=UNREAD_MATHS if "maths" in skills else None
+    )
+
+
+def _presets_model(config: Config) -> object:
+    return presets.preset(config.preset, hardware.detect())["llm"].get("model")

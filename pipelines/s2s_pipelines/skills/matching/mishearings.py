@@ -11,7 +11,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher, get_close_matches
 from functools import lru_cache
 
-from s2s_pipelines.skills.matching import household, padding, slips, spoken, tidy
+from s2s_pipelines.skills.matching import household, padding, remarks, slips, spoken, tidy
 from s2s_pipelines.skills.matching.phonetics import sounds
 from s2s_pipelines.skills.matching.request import READS, Request
 from s2s_pipelines.skills.timers import Timers
@@ -240,8 +240,9 @@ def _likeness(said: str, new: str, *, opens: bool) -> float:
 
 
 def _must_stay(word: str) -> bool:
-    """A word that says who or whether, a verb in the past, or a number."""
-    return word in _TELLING_WORDS or word.endswith("ed") or not word.replace("'", "").isalpha()
+    """A word that says who, where or whether, a verb in the past, or a number."""
+    is_telling = word in _TELLING_WORDS or word in remarks.places()
+    return is_telling or word.endswith("ed") or not word.replace("'", "").isalpha()
 
 
 def _bears_out_a_timer(found: Request, text: str, timers: Timers) -> bool:

@@ -6,6 +6,10 @@ Most only give a reason. Some say what the request's "it" stands for, and some c
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+
+from babel import Locale
+from babel.core import get_global
 
 from s2s_pipelines.skills import lists
 from s2s_pipelines.skills.matching import conversions, household, padding, slots, tidy
@@ -84,19 +88,26 @@ def is_harmless(remark: Sequence[Word], asked: Sequence[Word], found: Request, t
     if _QUOTES_OR_SUPPOSES.search(line) and found.tool != NEVER_MIND:
         return False
     if found.tool in ("get_time", "get_date") and "it" in texts(asked):
-        return not _PLACE_OR_EVENT.search(slots.original(text, remark))
+        return not _PLACE_OR_EVENT.search(slots.original(text, remark)) and line not in places()
     if found.tool in READS or (remark[0].text in REASONS and not line.startswith("as soon")):
         return True
     if _ANOTHER_TIME.search(line) and not found.tool.endswith(("_list", NEVER_MIND)):
         return False
-    if comes_first:
-        return True
+    if comes_first:  # but in "Someone has gone and put jam on the list", nothing is asked
+        return asked[0].text != "and" or remark[-1].pause or remark[0].text in ("i", "we")
     # After a request, a "not" may take it back, and a second timer may be the one that was meant.
     gives_up = found.tool in _GIVES_UP and not re.match(r"no$|.*\b(still|that$|to$|not$)", line)
     if spared := re.match(r"(keep|leave|not) (.+)", line):  # "cancel the rice timer, but keep the pasta"
         name = key_words(found.arguments.get("name", "all"))
         return name != {"all"} and not name & key_words(spared[2])
     return not re.search(r"\btimer\b", line) and (gives_up or not _TAKES_BACK.search(line))
+
+
+@cache
+def places() -> set[str]:
+    """Countries, and the cities that time zones are named after."""
+    cities = [zone.rpartition("/")[2].replace("_", " ") for zone in get_global("zone_territories")]
+    return {name.lower() for name in (*cities, *Locale("en").territories.values())}
 
 
 def _is_an_aside(line: str, asked: Sequence[Word], found: Request, *, comes_first: bool) -> bool:
