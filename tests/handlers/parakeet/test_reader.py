@@ -53,6 +53,10 @@ def test_a_call_that_is_set_to_english_needs_no_sign_of_it(draft):
     assert [draft("Sing a song.", only_english=it).is_final for it in (False, True)] == [False, True]
 
 
+def test_it_is_written_with_a_capital_and_with_letters_joined(draft):
+    assert draft("is plan B I like on the B B C?").text == "Is plan B I like on the BBC?"
+
+
 def test_a_lone_word_a_silence_and_too_few_words_for_the_sound_are_left_to_whisper(draft):
     assert [draft("Nein.", seconds=0.4), draft("Nein.", seconds=0), draft("")] == [None] * 3
     assert not draft("What time is it?", seconds=5).is_final

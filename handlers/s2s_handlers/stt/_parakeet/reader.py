@@ -4,6 +4,7 @@ Parakeet is the quicker and the more exact. But it cannot name a language, tell 
 a prompt, and the two seldom make the same mistake.
 """
 
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from s2s_handlers.stt._parakeet.search import follow_likeliest, search
 from s2s_handlers.stt._pauses import loud_seconds
 from s2s_handlers.stt._whisper import CLOSING_MARKS, MIN_LETTERS_PER_SECOND, is_as_long, spoken_length
 
+log = logging.getLogger(__name__)
+
 _SHORTEST = 0.6  # seconds of loud sound. It writes a lone word in any language, such as "nein" for "nine".
 # The log probability of the least sure token. Above the first two, a command and what resembles one are
 # seldom misheard. Under the last, the sound may not be English speech at all.
@@ -36,6 +39,7 @@ _ENGLISH = re.compile(
     "|would|should|many|much|some|any|his|she|not|does|did"
 )
 _WORDS_FOR_EACH_ENGLISH = 8
+_SPELT_OUT = re.compile(r"\b[B-HJ-Z](?: [A-HJ-Z])+\b")  # as it writes "T V"
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Parakeet:
         self._network = Network(model, threads)
         self._phrases = lru_cache(4)(Phrases)
         self._read(np.ones(LISTENING_RATE, np.float32))
+        log.info("Hearing English with %s first", model)
 
     def draft(
         self, samples: Samples, expected: Expected | None, only_english: bool, run: Callable[..., Any]
@@ -78,6 +83,7 @@ class Parakeet:
                 is_clear = is_clear and not is_brief and (only_english or _is_english(text))
         # Whisper's closing mark tells the turn stage more than the lack of one does.
         is_whole = text.endswith((".", "?", "!")) and spoken_length(text) >= MIN_LETTERS_PER_SECOND * loud
+        text = _SPELT_OUT.sub(lambda letters: letters[0].replace(" ", ""), text)
         return Draft(text[0].upper() + text[1:], fit, is_clear and is_whole)
 
     def _read(self, samples: Samples) -> tuple[Floats, str, float]:
