@@ -74,10 +74,12 @@ def test_a_sum_that_the_skill_could_not_read_is_not_guessed_at():
     sums += [
         "for his fifty divided by four.",
         "Eighteen per cent of your fifty?",
+        "What's five hundred footy divided by twelve?",
+        "Ninety for minus twelve?",
         "Mots a hundred plus one ninety",
     ]
     assert talk(honest(Scripted(), unread=UNREAD_MATHS), *sums) == [wording.UNREAD_SUM] * len(sums)
-    for request in ("Why is 2 plus 2 four?", "I ran 3 times in 2 days."):
+    for request in ("Why is 2 plus 2 four?", "I ran 3 times in 2 days.", "Which city was divided by a wall?"):
         assert talk(honest(Scripted("Well."), unread=UNREAD_MATHS), request) == ["Well."]
     assert talk(honest(Scripted("Twelve.")), sums[0]) == ["Twelve."]
 

@@ -101,6 +101,16 @@ def test_whisper_judges_the_sound_and_parakeet_keeps_the_words(ours, whispers, k
     assert result == (Transcript(kept, "en") if kept else whispers)
 
 
+@pytest.mark.parametrize(
+    ("whispers", "is_taken"), [("What's 900 minus 375?", True), ("What's 9-375?", False)]
+)
+def test_a_sum_that_has_lost_a_word_is_not_taken_from_whisper(whispers, is_taken):
+    ours = Draft("What's nine hundred miners three hundred and seventy five?", Fit.NEAR, False)
+    assert reconcile(ours, Transcript(whispers, "en"), HEARING, "").text == (
+        whispers if is_taken else ours.text
+    )
+
+
 def test_a_reading_with_the_prompts_spelling_wins():
     ours, whispers = Draft("Please call Anna now.", Fit.NONE, True), Transcript("Please call Ana now.", "en")
     assert [reconcile(ours, whispers, None, it).text for it in ("Ana", "Bob")] == [whispers.text, ours.text]

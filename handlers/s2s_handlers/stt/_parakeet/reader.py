@@ -31,6 +31,7 @@ _SHORTEST = 0.6  # seconds of loud sound. It writes a lone word in any language,
 # seldom misheard. Under the last, the sound may not be English speech at all.
 _SURE_OF_A_COMMAND, _SURE_OF_NONE, _LOST = -0.35, -0.15, -1.5
 _MIN_LIKENESS = 0.7  # of a guess's letters to the plain reading's
+_MIN_SHARE = 0.7  # of Parakeet's length. A shorter request from Whisper has lost a word, such as "hundred".
 _QUIET_BEFORE, _QUIET_AFTER = 8800, 4000  # samples; with less, it makes up words at the end
 _HISS = 1e-3  # of the peak. Digital silence would throw the normalisation off.
 # Common in English, and not in the other 24 languages that Parakeet writes.
@@ -111,9 +112,12 @@ def reconcile(draft: Draft, whisper: Transcript, expected: Expected | None, prom
     if draft.fit != Fit.FULL:
         has_lost_words = spoken_length(text) < spoken_length(other) and not is_as_long(text, other)
         is_weak = has_lost_words or len(words(text)) <= 2 or not _is_ascii(text)
-        if is_weak or (expected and expected.fit(other) == Fit.FULL):
+        if is_weak:
             return whisper
-        text = expected.choose(text, {text: 0, other: 0}) if expected else text
+        if expected and spoken_length(other) >= _MIN_SHARE * spoken_length(text):
+            if expected.fit(other) == Fit.FULL:
+                return whisper
+            text = expected.choose(text, {text: 0, other: 0})
     return Transcript(
         text.rstrip(CLOSING_MARKS) + other[len(other.rstrip(CLOSING_MARKS)) :], whisper.language
     )

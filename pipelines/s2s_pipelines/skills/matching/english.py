@@ -127,6 +127,8 @@ def _match_parts(text: str, words: Sequence[Word], situation: Situation) -> list
         parts = words[:cut], words[cut:]
         second = _match_one(text, parts[1], situation)
         if second and second.tool == NEVER_MIND and _TAKES_IT_BACK.search(joined(parts[1])):
+            if remarks.shares_its_subject(*parts):
+                return []
             return [second]
         first = _match_one(text, parts[0], situation)
         if first and first.tool == "add_to_list" and _ENDS_WITH_TOO.search(joined(parts[1])):

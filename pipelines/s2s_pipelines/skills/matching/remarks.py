@@ -93,14 +93,21 @@ def is_harmless(remark: Sequence[Word], asked: Sequence[Word], found: Request, t
         return True
     if _ANOTHER_TIME.search(line) and not found.tool.endswith(("_list", NEVER_MIND)):
         return False
-    if comes_first:  # but in "Someone has gone and put jam on the list", nothing is asked
-        return asked[0].text != "and" or remark[-1].pause or remark[0].text in ("i", "we")
+    if comes_first:
+        return not shares_its_subject(remark, asked)
     # After a request, a "not" may take it back, and a second timer may be the one that was meant.
     gives_up = found.tool in _GIVES_UP and not re.match(r"no$|.*\b(still|that$|to$|not$)", line)
     if spared := re.match(r"(keep|leave|not) (.+)", line):  # "cancel the rice timer, but keep the pasta"
         name = key_words(found.arguments.get("name", "all"))
         return name != {"all"} and not name & key_words(spared[2])
     return not re.search(r"\btimer\b", line) and (gives_up or not _TAKES_BACK.search(line))
+
+
+def shares_its_subject(remark: Sequence[Word], asked: Sequence[Word]) -> bool:
+    """As in "Someone has gone and put jam on the list", which asks nothing."""
+    goes_on = "and" in (asked[0].text, remark[-1].text) and not remark[-1].pause
+    has_its_own = {"you", "please"} & set(texts(asked))
+    return goes_on and not has_its_own and bool(_STATEMENT.fullmatch(_line(remark)))
 
 
 @cache

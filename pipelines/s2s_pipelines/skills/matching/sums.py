@@ -68,7 +68,8 @@ _OPERAND = r"(?:(?:abs)?\( )*(?:-?[NF]\d+|(?:sqrt|cbrt)\(\S+\)|percent\(\S+\)|P\
 _EXPRESSION = re.compile(rf"{_OPERAND}(?: (?:\*\*|[-+*/]) {_OPERAND})*")
 _NOT_A_SUM = re.compile(r"9 / 11|24 / 7|7 - (11|eleven)|(\d+) [-/] \2|\d{3,4} - \d{4}|\d+( - \d+){2,}")
 _LIKE_A_SUM = re.compile(
-    r"0 (plus|minus|times(?= 0)|(multiplied|divided) by|(%|percent) of) (\w+ )?0"
+    r"0 (\w+ )?(plus|minus|(%|percent) of) (\w+ )?0|0 times 0"
+    r"|0 (\w+ ){0,2}(multiplied|divided) by|(multiplied|divided) by (\w+ )?0"
     r"|^(what|how much) is (twice|double|triple|half of) (\w+ )?0$"
 )
 
