@@ -53,8 +53,9 @@ def test_a_call_that_is_set_to_english_needs_no_sign_of_it(draft):
     assert [draft("Sing a song.", only_english=it).is_final for it in (False, True)] == [False, True]
 
 
-def test_it_is_written_with_a_capital_and_with_letters_joined(draft):
+def test_it_is_written_with_a_capital_and_with_split_words_joined(draft):
     assert draft("is plan B I like on the B B C?").text == "Is plan B I like on the BBC?"
+    assert draft("Is day to day life dull to day?").text == "Is day to day life dull today?"
 
 
 def test_a_lone_word_a_silence_and_too_few_words_for_the_sound_are_left_to_whisper(draft):

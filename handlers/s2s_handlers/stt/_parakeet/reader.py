@@ -40,7 +40,11 @@ _ENGLISH = re.compile(
     "|would|should|many|much|some|any|his|she|not|does|did"
 )
 _WORDS_FOR_EACH_ENGLISH = 8
-_SPELT_OUT = re.compile(r"\b[B-HJ-Z](?: [A-HJ-Z])+\b")  # as it writes "T V"
+# It writes "T V", and "to day" as old books do.
+_SPLIT_WORD = re.compile(
+    r"\b[B-HJ-Z](?: [A-HJ-Z])+\b"
+    r"|(?<!day )(?<!ning )(?<!night )\b[Tt]o (?:day|night|morrow)\b(?! (?:one|two|care|mode|school|shift))"
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class Parakeet:
                 is_clear = is_clear and not is_brief and (only_english or _is_english(text))
         # Whisper's closing mark tells the turn stage more than the lack of one does.
         is_whole = text.endswith((".", "?", "!")) and spoken_length(text) >= MIN_LETTERS_PER_SECOND * loud
-        text = _SPELT_OUT.sub(lambda letters: letters[0].replace(" ", ""), text)
+        text = _SPLIT_WORD.sub(lambda parts: parts[0].replace(" ", ""), text)
         return Draft(text[0].upper() + text[1:], fit, is_clear and is_whole)
 
     def _read(self, samples: Samples) -> tuple[Floats, str, float]:
