@@ -89,6 +89,9 @@ def test_a_sum_that_the_skill_could_not_read_is_not_guessed_at():
     [
         ("Convert on 90 Celsius", True),
         ("Gran's card has three twenty five Fahrenheit scrawled on it so what in Celsius", True),
+        ("And what's that in Celsius?", True),
+        ("How many grams is that?", True),
+        ("What's that in French?", False),
         ("What is the boiling point of water in Fahrenheit?", False),
         ("How many grams of protein are in four ounces of chicken?", False),
         ("How long do I roast two pounds of beef at 180 Celsius?", False),

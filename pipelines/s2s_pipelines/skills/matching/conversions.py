@@ -25,6 +25,10 @@ _KNOWN = word_set(
 _ASKS = re.compile(
     r"\b(what|how|convert|conversion|change|turn|switch|calculate|work out|need|give me|tell me)\b"
 )
+_OF_AN_EARLIER_AMOUNT = re.compile(
+    rf"\b(is|was|would|convert) (that|this)( be)? (in|into|to) (degrees )?({_UNIT.pattern})( please)?$"
+    rf"|\bhow many ({_UNIT.pattern}) (is|was) (that|this)$"
+)
 _BEFORE_THE_TARGET = {"in", "into", "to", "as", "many", "much", "the", "uses", "shows", "does", "has"}
 _NUTRIENT = re.compile(r"protein|fat|carb|fib(er|re)|caffeine|sodium|alcohol|calcium|iron|vitamin")
 _MAX_INGREDIENT_WORDS = 3
@@ -75,6 +79,8 @@ def amount_in(words: Sequence[Word]) -> Sequence[Word]:
 def asks_for_one(text: str) -> bool:
     """Whether it wants a number converted, even if `match` cannot read it."""
     line = spoken.with_numbers_as_zero(text)
+    if _OF_AN_EARLIER_AMOUNT.search(line):
+        return True
     units = {UNITS[name] for name in _UNIT.findall(line) if name in UNITS}
     has_two_alike = len({unit.kind for unit in units}) < len(units)
     has_a_target = re.search(rf"\b(in|into|to|many) ({_UNIT.pattern})", line)
