@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import pytest
+from websockets.asyncio.client import connect as connect_async
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -186,12 +187,17 @@ def test_connections_that_never_begin_tls_are_counted_and_timed(monkeypatch, tmp
     with running("server.https=true", "server.max_connections=2") as rig:
         trust = ssl.create_default_context(cafile=tmp_path / "s2s/https.pem")
         url = f"wss://127.0.0.1:{rig.port}/v1/realtime"
-        with rig.open() as oldest, rig.open() as newer, connect(url, ssl=trust, proxy=None) as caller:
-            assert "session.created" in caller.recv(PATIENCE)
-            wait_for_close(oldest)
-            rig.clock.advance(20)
-            wait_for_close(newer)
-            assert rig.connections == 1
+
+        async def call(oldest, newer):  # the threaded client now and then hangs in a handshake over TLS
+            async with connect_async(url, ssl=trust, proxy=None) as caller:
+                assert "session.created" in await asyncio.wait_for(caller.recv(), PATIENCE)
+                wait_for_close(oldest)
+                rig.clock.advance(20)
+                wait_for_close(newer)
+                assert rig.connections == 1
+
+        with rig.open() as oldest, rig.open() as newer:
+            asyncio.run(call(oldest, newer))
 
 
 def test_a_client_that_stops_reading_loses_its_socket(rig):

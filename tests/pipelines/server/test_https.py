@@ -1,15 +1,16 @@
 """The certificate."""
 
+import asyncio
+import json
 import ssl
 from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
-from websockets.sync.client import connect
+from websockets.asyncio.client import connect
 
 from s2s import S2SError
 from s2s_pipelines.server import https
-from tests.pipelines.server.clients import Client
 
 NOW = datetime.now(UTC)
 
@@ -32,8 +33,12 @@ def test_a_client_that_trusts_the_certificate_can_call(serve, tmp_path, given):
         server = serve("server.https=true")
     trust = ssl.create_default_context(cafile=path)
     assert httpx.get(f"https://localhost:{server.port}/", verify=trust, trust_env=False).is_success
-    with connect(f"wss://127.0.0.1:{server.port}/v1/realtime", ssl=trust, proxy=None) as socket:
-        assert Client(socket).next()["type"] == "session.created"
+
+    async def first_event():  # over TLS, the library's threaded client now and then hangs in its handshake
+        async with connect(f"wss://127.0.0.1:{server.port}/v1/realtime", ssl=trust, proxy=None) as socket:
+            return json.loads(await socket.recv())
+
+    assert asyncio.run(first_event())["type"] == "session.created"
 
 
 def test_ours_is_private_and_kept_until_it_is_old_damaged_or_for_another_address(monkeypatch):
