@@ -15,8 +15,10 @@ _HANGOVER = 20
 _MIN_ECHO_RUN = 12  # a shorter run of high correlation may be chance
 _MUTE_AFTER_DROPOUT = 50
 _SETTLING = 400  # of sound from the speaker, in which a new stream's delay may still drift
+_SETTLING_AFTER_DROPOUT = 200
 
 _ECHO_CORRELATION = 0.7  # a correlation that two different voices seldom reach
+_STILL_ECHO_CORRELATION = 0.5  # an echo's own falls nearly this far in its hissed sounds
 _LOUDER, _FAR_LOUDER = 1.4, 4.0  # 3 and 12 dB
 _AUDIBLE = 0.02
 _CORRELATION_RATE = 14_000  # or a little more
@@ -27,8 +29,8 @@ class EchoCanceller:
     """WebRTC's canceller, with a rule for each of the two ways in which it fails a voice agent.
 
     It leaks while it learns the room, and for up to two seconds after a dropout shifts the echo's delay;
-    a VAD takes that for speech. So a microphone that is mostly a copy of what was played is silenced,
-    and at first so is one that is no louder than the echo.
+    a VAD takes even a faint scrap of that for speech. So a microphone that is mostly a copy of what was
+    played is silenced. So is one that is no louder than the echo, at those times and while the likeness dips.
     Where it finds no echo, as on headphones, it mutes the person for the first several seconds of
     sound. So a microphone that is far louder than any echo could be is passed untouched.
     """
@@ -43,7 +45,9 @@ class EchoCanceller:
         self._heard_levels = deque([0.0] * _LONGEST_DELAY, _LONGEST_DELAY)
         self._played_levels = deque([0.0] * _LONGEST_DELAY, _LONGEST_DELAY)
         self._gains: deque[float] = deque(maxlen=_GAIN_HISTORY)  # upper bounds on the echo's gain
-        self._bypassed_for = self._louder_for = self._muted_for = self._correlated_for = self._played_for = 0
+        self._bypassed_for = self._louder_for = self._muted_for = self._correlated_for = 0
+        self._settling_for = _SETTLING
+        self._in_echo = False
 
     @property
     def expects_echo(self) -> bool:
@@ -53,6 +57,7 @@ class EchoCanceller:
         """Sound was lost, so the echo of the next moment will not match what was played."""
         if self.expects_echo:
             self._muted_for = _MUTE_AFTER_DROPOUT
+        self._settling_for = max(self._settling_for, _SETTLING_AFTER_DROPOUT)
 
     def process(self, heard: Samples, played: Samples) -> Samples:
         """10 ms of each. `played` must come a steady time before its echo, as a `Pairing` sees to."""
@@ -63,21 +68,19 @@ class EchoCanceller:
         far_louder = echo is not None and level > _FAR_LOUDER * echo
         louder = not any(self._played_levels) if echo is None else level > _LOUDER * echo
         self._louder_for = _HANGOVER if louder else max(0, self._louder_for - 1)
-        self._played_for += bool(played.any())
+        self._settling_for = max(0, self._settling_for - bool(played.any()))
         self._muted_for = max(0, self._muted_for - 1)
         if self._muted_for:
             return silence(len(heard))
-        self._correlated_for = (
-            self._correlated_for + 1
-            if _peak_correlation(self._heard, self._played) > _ECHO_CORRELATION
-            else 0
-        )
+        correlation = _peak_correlation(self._heard, self._played)
+        self._correlated_for = self._correlated_for + 1 if correlation > _ECHO_CORRELATION else 0
+        self._in_echo = correlation > (_STILL_ECHO_CORRELATION if self._in_echo else _ECHO_CORRELATION)
         if self._correlated_for:
             if far_louder and self._correlated_for > _MIN_ECHO_RUN:
                 self._gains.clear()  # the volume went up, or the headphones came out
             self._bypassed_for = 0
             return silence(len(heard))
-        if self._played_for < _SETTLING and not self._louder_for:
+        if (self._settling_for or self._in_echo) and not self._louder_for:
             return silence(len(heard))
         self._bypassed_for = _HANGOVER if far_louder else max(0, self._bypassed_for - 1)
         return heard if self._bypassed_for else clean

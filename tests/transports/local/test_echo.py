@@ -64,6 +64,47 @@ def test_echo_whose_delay_drifts_as_the_stream_starts_stays_out(monkeypatch, rat
     assert decibels(cancel(heard, played, rate)[rate // 4 :], heard) > -40
 
 
+def after_settling(heard, played, dropout_at=None):
+    """What gets through after the first 4.5 s."""
+    canceller, blocks = echo.EchoCanceller(16_000), []
+    for number, pair in enumerate(zip(heard.reshape(-1, 160), played.reshape(-1, 160), strict=True)):
+        if number == dropout_at:
+            canceller.note_dropout()
+        blocks.append(canceller.process(*pair))
+    return np.concatenate(blocks[450:])
+
+
+def blurred(heard, start, strength, rate=16_000):
+    """For 0.2 s it is less like what was played, and hardly louder."""
+    span, heard = slice(round(start * rate), round((start + 0.2) * rate)), heard.copy()
+    hiss = np.random.default_rng(0).normal(size=rate // 5)
+    heard[span] += strength * np.diff(heard[span]).std() * hiss
+    return heard
+
+
+def test_no_scrap_of_an_echo_gets_through_where_its_likeness_dips(monkeypatch, rate=16_000):
+    played = babble(0, 6, rate)
+    heard = blurred(delayed(played, 0.1, rate) / 4, 5, strength=0.6)
+    assert not after_settling(heard, played).any()
+    monkeypatch.setattr(echo, "_STILL_ECHO_CORRELATION", echo._ECHO_CORRELATION)
+    assert after_settling(heard, played).any()
+
+
+@pytest.mark.parametrize(("dropout_at", "passes"), [(None, True), (500, False), (300, True)])
+def test_for_two_seconds_after_a_dropout_a_sound_must_be_louder_than_the_echo(
+    dropout_at, passes, rate=16_000
+):
+    played = babble(0, 7, rate)
+    heard = blurred(delayed(played, 0.1, rate) / 4, 6, strength=2)
+    assert after_settling(heard, played, dropout_at).any() == passes
+
+
+def test_a_voice_gets_through_a_second_after_a_dropout(rate=16_000):
+    played, voice = babble(0, 7, rate), babble(1, 1, rate)
+    heard = delayed(played, 0.1, rate) / 4 + np.pad(voice, (6 * rate, 0))
+    assert decibels(after_settling(heard, played, dropout_at=500)[-rate:], voice) > -6
+
+
 def test_taking_out_the_headphones_does_not_let_the_echo_in(rate=16_000):
     played = babble(0, 4, rate)
     heard = delayed(played, 0.1, rate) / 4
