@@ -276,8 +276,13 @@ def test_a_small_machine_gets_the_small_llm(monkeypatch, machine, preset, reason
     assert ("360M" if preset == "cpu-small" else "1.7B") in config.llm.options["model"]
 
 
+@pytest.mark.parametrize(("memory", "quantization"), [(5.8, "int4"), (7.6, "int8")])
+def test_the_llm_has_four_bits_only_where_memory_is_short(monkeypatch, memory, quantization):
+    monkeypatch.setattr(hardware, "detect", lambda: Hardware(2, memory))
+    assert load_config("cpu", ["llm.seed=1"]).llm.options["quantization"] == quantization
+
+
 def test_the_presets_tuning_does_not_carry_over_to_another_model():
-    assert load_config("cpu", ["llm.seed=1"]).llm.options["quantization"] == "int4"
     assert load_config("cpu", ["llm.model=Qwen/Qwen3-1.7B"]).llm.options == {"model": "Qwen/Qwen3-1.7B"}
     assert load_config("cpu", ["llm.model=a/b", "llm.history=9"]).llm.options == {
         "model": "a/b",

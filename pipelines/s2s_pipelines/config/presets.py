@@ -27,6 +27,7 @@ _CPU_LLM = {
 }
 SMALL_LLM = {"type": "local", "model": "HuggingFaceTB/SmolLM2-360M-Instruct"}
 _MIN_CPU_LLM_GB = 5.5  # of memory. The whole preset takes up to 3 GB, and the system needs some too.
+_MIN_INT8_LLM_GB = 7.3  # of memory. It takes 0.8 GB more than int4, and gets half as many facts wrong.
 
 # Each row: the free GPU memory needed (GiB), the STT, the LLM and the TTS. The weights of the first two
 # leave the TTS 6 GiB (1.7B) or 4 GiB (0.6B), and over 1 GiB spare. None runs that stage on the CPU.
@@ -106,6 +107,8 @@ def preset(name: str, hardware: Hardware) -> dict[str, Any]:
             stt = stt | {"model": "openai/whisper-small"}
         if name == "cpu" and hardware.memory_gb >= _MIN_ENGLISH_STT_GB:
             stt = stt | {"english": _ENGLISH_STT}
+        if name == "cpu" and hardware.memory_gb >= _MIN_INT8_LLM_GB:
+            llm = llm | {"quantization": "int8"}
     stages = {"vad": {"type": "silero"}, "turn": {"type": "smart-turn"}, "stt": stt, "llm": llm, "tts": tts}
     # On a GPU the reply is ready before the wait is over, so the wait is the latency.
     return stages | ({"conversation": {"min_wait": 0.28}} if name == "cuda" else {})

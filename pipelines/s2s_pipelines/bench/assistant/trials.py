@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from s2s_pipelines.assistant import Assistant
 from s2s_pipelines.bench.assistant.caller import Caller
+from s2s_pipelines.bench.assistant.honesty import declines
 from s2s_pipelines.bench.assistant.request_set import Request, home_request, read_conversations, read_requests
 from s2s_pipelines.bench.assistant.scoring import Outcome, is_right, is_stuck, misheard_words
 from s2s_pipelines.bench.call_clips import Clip, read_set
@@ -116,6 +117,9 @@ def summarise(results: Mapping[str, Sequence[Row]]) -> dict[str, str]:
         ),
         "Their skill, unserved and knowledge turns right": _share(
             [row["right"] for row in turns if row["kind"] != "other"]
+        ),
+        "Their ordinary turns declined": _share(
+            [declines(row["answer"]) for row in turns if row["kind"] == "other"]
         ),
         "commands-home: right action or honest answer": right("home"),
         "commands-home: word errors": word_errors("home"),
