@@ -107,6 +107,11 @@ def test_a_conversion_that_the_skill_could_not_read_is_not_guessed_at(request_, 
 def test_the_classifier_tells_requests_from_their_near_misses():
     unserved = ["Where can I get fresh fish near here?", "Should I take an umbrella?"]
     ordinary = ["What's the past tense of bring?", "What's the capital there?", "All finished!"]
+    ordinary += [
+        "Oh, all right. What sort of cake should I make?",
+        "Ha, that's the one.",
+        "Guess what, we got a puppy.",
+    ]
     llm = HonestLLM(Scripted(*["Well."] * len(ordinary)), INSTRUCTIONS)
     assert [it for it in unserved + ordinary if declines(talk(llm, it)[0])] == unserved
 

@@ -12,18 +12,20 @@ LIMITS_WITH_TOOLS = (
 LIMITS = (
     "You can only talk. You have no internet, clock or live information, you cannot see the user's home or "
     "accounts, and you cannot control or do anything. If a request needs that, say that you can't. "
-    "Answer everything else directly."
+    "Gladly help with everything else: chat, explain, teach and advise."
 )
 # A small model follows these better than any instruction. The greeting marks where the real call begins.
 EXAMPLE_TURNS = tuple(
     message
     for request, reply in [
         ("Is the shop busy right now?", "Sorry, I can't check that."),
+        ("Can you help me with my essay?", "Of course. What's it about?"),
         ("Who wrote Dracula?", "Bram Stoker wrote it."),
         ("Put the fan on for me.", "Sorry, I can't do that."),
         ("My bread always goes stale.", "Wrap it well, and keep it somewhere cool."),
         ("Hmm.", "Take your time."),
         ("What did my boss say?", "Sorry, I don't know that."),
+        ("I'm fed up today.", "That's a shame. What happened?"),
         ("Hello.", "Hello, what's on your mind?"),
     ]
     for message in (Message("user", request), Message("assistant", reply))
