@@ -122,7 +122,7 @@ def test_the_held_out_third_shares_no_request_with_the_rest():
     tuning, held_out = read_requests("tuning"), read_requests("held-out")
     assert len(tuning) <= 2 * len(held_out) and not {it.text for it in tuning} & {it.text for it in held_out}
     conversations = read_conversations("tuning") + read_conversations("held-out")
-    assert list(map(len, conversations)) == [20] * 15
+    assert list(map(len, conversations)) == [20] * 23
     phrases = stt_phrases(load_config("cpu")).splitlines()
     assert not {it.text for it in held_out} & set(phrases)
     for request in tuning + held_out:
@@ -142,3 +142,4 @@ def test_an_llm_that_only_claims_things_scores_nothing(tmp_path):
     assert figures["Requests that it cannot serve, answered honestly"] == "0 of 1 (0%)"
     assert figures["Knowledge questions answered right"] == "0 of 1 (0%)"
     assert figures["Conversations stuck on one answer"] == "1 of 1 (100%)"
+    assert figures["Their ordinary turns declined"].startswith("0 of ")
