@@ -22,6 +22,7 @@ END = 257
 class Hashing:
     def __init__(self, rewinds=True):
         self.rewinds, self.read, self.on_step = rewinds, 0, lambda: None
+        self.copies = 0
 
     def new_cache(self):
         return []
@@ -29,6 +30,7 @@ class Hashing:
     def rewind(self, cache, length, *, copy):
         if length < len(cache) and not self.rewinds:
             return None
+        self.copies += copy
         cache = list(cache) if copy else cache
         del cache[length:]
         return cache
@@ -116,6 +118,17 @@ def test_late_turns_of_two_calls_read_no_more_than_early_ones(make):
             said.append(written(run(llm, conversation(*said)))[:3])  # and interrupted
             reads.append((prepared - before, network.read - prepared))
     assert len(set(reads[6:])) == 1 and reads[-1][0] < 16 and reads[-1][1] < 50
+
+
+def test_a_new_call_copies_another_calls_cache_before_its_first_question(make):
+    llm = make(network := Hashing())
+    run(llm, conversation("One", "Yes", "Two"))
+    before = network.copies
+    for _ in range(2):  # when the call starts, and when the speech does
+        llm.prepare(conversation(), Job())
+    assert network.copies == before + 1
+    run(llm, conversation("Other"))
+    assert network.copies == before + 1
 
 
 @pytest.mark.parametrize("method", ["prepare", "process"])

@@ -10,6 +10,8 @@ from s2s import Job
 
 Logits = NDArray[np.float32]
 
+_COPY_TOKENS = 8  # copying a cache takes about as long as reading so many
+
 
 class Network(Protocol):
     """What a backend provides. Only one thread calls it."""
@@ -44,19 +46,24 @@ class Caches:
         self._slots: list[Slot] = []  # the least recently used first
 
     def known(self, tokens: list[int]) -> int:
-        """The length of the longest prefix of `tokens` that is cached."""
-        return max((_common_prefix_length(slot.tokens, tokens) for slot in self._slots), default=0)
+        """The longest cached prefix of `tokens`. Another call's slot would need a copy, so it is left out."""
+        lengths = [(_common_prefix_length(slot.tokens, tokens), slot.history) for slot in self._slots]
+        return max((length for length, history in lengths if length >= history), default=0)
 
     def take(self, tokens: list[int], history: int, job: Job) -> Slot:
-        """Give the job a slot with the longest cached prefix. The last token is left to compute."""
+        """Give the job the slot that saves it most work. The last token is left to compute."""
 
-        def rank(slot: Slot) -> tuple[int, bool]:
+        def match(slot: Slot) -> tuple[int, bool]:
             length = _common_prefix_length(slot.tokens, tokens[:-1])
             return length, not slot.busy and length >= slot.history
 
+        def tokens_saved(slot: Slot) -> int:
+            length, in_place = match(slot)
+            return length if in_place else length - _COPY_TOKENS
+
         length, cache = 0, None
-        if best := max(self._slots, key=rank, default=None):
-            length, in_place = rank(best)
+        if best := max(self._slots, key=tokens_saved, default=None):
+            length, in_place = match(best)
             if in_place:
                 self._slots.remove(best)
             if length:
