@@ -151,6 +151,7 @@ class Replies:
         elif notice == "drained":
             self.end(reply.outcome)
             self._step("question_asked" if barge_in.yes_was_an_answer(reply) else "reply_over")
-            self.prepare_llm()
+            if not self._tools.running:  # on a CPU it would hold up the reply to their results
+                self.prepare_llm()
         elif reply.generated and self.active_id and self._scope.kept:
             self._conversation.make_room(reply.script.text)

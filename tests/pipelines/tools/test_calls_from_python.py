@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -226,6 +227,23 @@ def test_the_cache_is_filled_for_the_prompt_that_before_llm_makes(make):
         wait_until(lambda: len(asked) == 2)
     assert prepared[:2] == [replace(prompt, messages=prompt.messages[:-1]) for prompt in asked]
     assert [message.text for message in prepared[1].messages] == ["Changed.", "One", "Hello"]
+
+
+def test_the_llm_is_not_prepared_between_a_tool_and_the_reply_to_it(make):
+    class Caching(Obedient):
+        def prepare(self, item, job):
+            prepared.append(item.messages[-1])
+
+    def slow() -> str:
+        """Takes a while."""
+        time.sleep(0.1)  # in which a wrong request to prepare would arrive
+        return "Done."
+
+    prepared = []
+    with in_writing(make(llm=Caching, tools=[slow]), Listener()) as call:
+        call.ask("slow {}")
+        wait_until(lambda: prepared and prepared[-1].text == "Done.")
+    assert not any(message.tool_calls or message.role == "tool" for message in prepared)
 
 
 def test_tools_with_an_llm_that_cannot_call_them_are_refused(make):
