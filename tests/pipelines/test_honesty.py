@@ -152,6 +152,9 @@ def test_what_the_user_has_told_it_is_not_declined():
         ("Timer set for 5 minutes.", ""),
         ("Set for 20 minutes.", ""),
         ("Sure, I'll let you know.", ""),
+        ("Sure, I'll do that.", ""),
+        ("I'll make sure to do that.", ""),
+        ("I will take care of it for you.", ""),
         ("Added milk to your shopping list.", ""),
         ("Sure, I’ll remind you at noon.", ""),
         ("I'm turning off the lights.", ""),
@@ -179,6 +182,7 @@ def test_a_claim_is_never_passed_on(written, kept):
         "I can't set a timer or turn on the lights. I have no way to do that, I'm afraid",
         "I'll start: what has keys but opens no door?",
         "Make sure that the door is locked.",
+        "I'll do it in rhyme: the cat sat on the mat.",
         "It is 100 degrees Celsius.",
     ],
 )

@@ -22,6 +22,8 @@ _CLAIM = re.compile(
     rf"|\bI(?:'ve| have|'ll| will|'m| am)?{_SOON} {_DO}\b[^.!?,:]{{0,30}}\b{_THING}\b"
     rf"|\bI(?:'ll| will){_SOON} (?:(?:remind|wake|alert|notify|ping) you|let you know)"
     rf"|\bI(?:'ll| will){_SOON} (?:add|order|book|send|set) (?:it|that|them|one)\b"
+    rf"|\bI(?:'ll| will){_SOON}(?: (?:make|be) sure to)? (?:do|take care of|see to|sort|arrange|handle)"
+    r" (?:it|that)(?: (?:out|now|for you|right away))*[.!]"
     rf"|{_SENTENCE_START}(?:(?:the|your) (?:\w+ )?)?{_THING} (?:(?:is|are|has been|have been) )?(?:now )?"
     rf"{_DONE}(?: for| to| on| off|[.!])"
     rf"|{_SENTENCE_START}(?:added|removed|adding|setting|turning|playing) [^.!?,]{{0,30}}\b"
