@@ -18,7 +18,7 @@ from s2s_pipelines.bench.call_clips import Clip, read_set
 T = TypeVar("T")
 Row = dict[str, Any]
 
-_TIMED_REQUESTS = 7  # of each kind
+_TIMED_REQUESTS = 25  # of each kind
 
 
 class Trials:
