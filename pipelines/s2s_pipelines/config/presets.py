@@ -18,7 +18,7 @@ _CPU_STT = {"type": "faster-whisper", "model": "openai/whisper-base", "device": 
 _ENGLISH_STT = "nvidia/parakeet-tdt-0.6b-v3"
 _MIN_ENGLISH_STT_GB = 6.5  # of memory. It takes 0.8 GB more.
 _MIN_WHISPER_SMALL_CORES = 8  # it is 3.5 times the work of base, and two threads often share a real core
-# A short history, since two cores read only about 50 tokens a second, and half is read again after a trim.
+# A short history, since two cores read only 35 to 50 tokens a second, and half is read again after a trim.
 _CPU_LLM = {
     "type": "local",
     "model": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
