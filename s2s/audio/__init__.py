@@ -27,10 +27,15 @@ def to_pcm16(samples: Samples) -> bytes:
 
 
 class Resampler:
-    """Converts one stream to `rate`, whatever rates it comes in. A chunk may give no samples."""
+    """Converts one stream to `rate`, whatever rates it comes in. A chunk may give no samples.
 
-    def __init__(self, rate: int) -> None:
+    The filter must see a little ahead, so the end of each chunk comes out with the next one. With `delay`,
+    the stream instead begins with that much silence, and each chunk comes out at its full length.
+    """
+
+    def __init__(self, rate: int, *, delay: bool = False) -> None:
         self.rate = rate
+        self._delay = delay
         self._source_rate = rate
         self._filter: PolyphaseFilter | None = None
 
@@ -39,7 +44,7 @@ class Resampler:
         tail = self.flush() if audio.rate != self._source_rate else ()
         self._source_rate = audio.rate
         if audio.rate != self.rate:
-            self._filter = self._filter or PolyphaseFilter(audio.rate, self.rate)
+            self._filter = self._filter or PolyphaseFilter(audio.rate, self.rate, self._delay)
             samples = self._filter.convert(samples)
         return np.concatenate([tail, samples]) if len(tail) else samples
 

@@ -1,4 +1,4 @@
-"""The filter inside `Resampler`. It holds back 2 ms at most, from 8 kHz up.
+"""The filter inside `Resampler`. It holds back or delays by 2 ms at most, from 8 kHz up.
 
 soxr, which converts whole clips, would hold back 11 to 32 ms of a stream, and every turn would wait for that.
 """
@@ -22,11 +22,12 @@ _BATCH_SIZE = 65_536  # input samples copied at a time, so that a long chunk nee
 class PolyphaseFilter:
     """Every `down` input samples become `up` output samples, each a weighted sum of the inputs around it."""
 
-    def __init__(self, source_rate: int, rate: int) -> None:
+    def __init__(self, source_rate: int, rate: int, delay: bool) -> None:
         self._down, self._up = Fraction(source_rate, rate).as_integer_ratio()
         self._simple = max(self._down, self._up) <= _MAX_SIMPLE_RATIO
         self._reach, self._taps = _taps(self._down, self._up, self._simple)
-        self._held = bytes(4 * self._reach)  # float32 samples; bytes are quicker to join and cut than arrays
+        # Float32 samples; bytes are quicker to join and cut than arrays.
+        self._held = bytes(4 * self._reach * (2 if delay else 1))
         self._offset = 0  # of the next output after the first `_reach` held, in 1/up of an input sample
 
     def convert(self, samples: Samples) -> Samples:

@@ -55,7 +55,8 @@ class Microphone:
         self._clock = stages.clock
         self._thread = thread
         self._tap = tap
-        self._resampler = Resampler(LISTENING_RATE)
+        # Without the delay, a VAD frame that ends with a packet would wait for the whole of the next one.
+        self._resampler = Resampler(LISTENING_RATE, delay=True)
         self._input_lock = threading.Lock()
         self._unflushed = False
         self._overdue_at = 0.0  # when the client counts as having stopped sending

@@ -45,6 +45,18 @@ def test_it_holds_back_two_milliseconds_at_most(source_rate, rate):
     assert seconds == pytest.approx(np.arange(1, 21) * chunk.seconds, abs=0.0021)
 
 
+@pytest.mark.parametrize("source_rate", [8_000, 24_000, 44_100, 48_000])
+def test_with_a_delay_each_packet_comes_out_whole_and_the_sound_is_the_same(source_rate):
+    resampler, samples = Resampler(16_000, delay=True), tone(1000, source_rate)
+    packets = [resampler.convert(Audio(it, source_rate)) for it in np.split(samples, 15)]
+    assert {len(it) for it in packets} == {320}
+    output = np.concatenate([*packets, resampler.flush()])
+    delay = len(output) - 15 * 320
+    assert 0 < delay <= 32
+    # At 44.1 kHz the delay is not a whole number of samples.
+    assert output[delay:][160:-160] == pytest.approx(tone(1000, 16_000)[160:-160], abs=0.15)
+
+
 @pytest.mark.parametrize("source_rate", [48_000, 44_100, 44_101])
 def test_what_the_new_rate_cannot_hold_is_filtered_out(source_rate):
     assert np.abs(converted([tone(10_000, source_rate)], source_rate, 16_000)[100:-100]).max() < 0.001
