@@ -105,6 +105,7 @@ class Metrics:
         try:
             await app(scope, receive, watched)
         finally:
+            del scope["s2s.plain_send"]  # a reference cycle; thousands of them make a collection stall audio
             self._requests.labels(scope["path"], status or "none").inc()
             if scope["path"] == _SPEECH and status == 200:  # its status waits for the first audio
                 self._first_audio.observe(answered - began)
