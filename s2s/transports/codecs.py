@@ -33,7 +33,7 @@ class Compressor:
     def __init__(self, file: Any, compression: Compression, rate: int) -> None:
         import av
 
-        self.seconds_written = 0.0  # less than it was given, by what the codec still holds
+        self.seconds_written = 0.0  # of the audio that it was given; the codec still holds the rest
         self._rate = rate
         self._samples_given = 0
         options = {"flush_packets": "1", **compression.container_options}
@@ -60,5 +60,6 @@ class Compressor:
             self._mux(self._stream.encode(None))
 
     def _mux(self, packets: list[Any]) -> None:
-        self.seconds_written += len(packets) * self._stream.codec_context.frame_size / self._rate
+        for packet in packets:  # the codec's lead-in, which a player may skip, comes before time 0
+            self.seconds_written = max(self.seconds_written, (packet.pts + packet.duration) / self._rate)
         self._container.mux(packets)

@@ -37,7 +37,7 @@ _COMPRESSIONS: dict[Format, Compression] = {
 
 class Encoded(NamedTuple):
     data: bytes  # empty while the encoder waits for more audio
-    seconds: float  # that it plays for
+    seconds: float  # that it plays for, without the codec's lead-in
 
 
 class Encoder:

@@ -13,7 +13,7 @@ from s2s import Audio, CutShort, Overloaded, Settings
 from s2s.text import Sentence
 from s2s.transports.speech import synthesis
 from s2s.transports.speech.encoder_pool import EncoderPool
-from s2s.transports.speech.encoding import MEDIA_TYPES
+from s2s.transports.speech.encoding import MEDIA_TYPES, Encoder
 from tests.transports.speech.rig import PATH, ScriptedTTS, ask, decode, tone
 from tests.waiting import wait_until
 
@@ -120,6 +120,13 @@ def test_the_deadline_leaves_out_what_the_encoder_holds():
         speech.cancel()
 
     asyncio.run(check())
+
+
+@pytest.mark.parametrize(("format", "lead_in"), [("mp3", 1105), ("aac", 1024), ("flac", 0)])
+def test_a_codecs_lead_in_does_not_count_as_audio_in_hand(format, lead_in):
+    encoded = Encoder(format).encode(Audio(np.zeros(7680, np.float32), 24_000))
+    samples = decode(encoded.data, format)[0]
+    assert encoded.seconds * 24_000 == pytest.approx(len(samples) - lead_in)
 
 
 @pytest.mark.slow
