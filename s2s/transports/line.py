@@ -5,6 +5,7 @@ A transport only translates. It passes its caller's audio and commands to a `Lin
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -157,6 +158,7 @@ class Line:
 
     def get_ahead(self, seconds: float) -> None:
         """Send this much more audio now, since the server is about to stall."""
+        self._ticker.lateness.excuse(time.monotonic() + seconds)
         self._top_up(seconds)
 
     def _top_up(self, extra: float = 0.0) -> None:
@@ -166,6 +168,7 @@ class Line:
         now = self.call.clock.now()
         ran_dry = playback.pacer.ran_dry(now)
         take = partial(self.call.speaker.take, reply_id=playback.reply_id, ran_dry=ran_dry)
+        extra += playback.pacer.shortfall(self._ticker.lateness.seconds)
         samples, wait = playback.pacer.top_up(take, now, extra)
         if wait == TICK:
             self._ticker.call_at_next_tick(self._top_up)

@@ -10,6 +10,7 @@ from s2s.transports.ticker import TICK
 RATE = 24_000  # of the speaker that a line pulls a reply from
 MAX_BURST_SECONDS = 360.0  # of audio that a client may send at once
 MAX_SPEED = 4.0  # after that burst, as a multiple of real time
+_STALL_FACTOR = 3  # the next stall may be this many times as long as the worst recent one
 
 
 class Pacer:
@@ -22,6 +23,13 @@ class Pacer:
     def ran_dry(self, now: float) -> bool:
         """Whether the client has played all that was sent, because the reply or this server was late."""
         return now >= self._dry_at
+
+    def shortfall(self, lateness: float) -> float:
+        """The extra lead that a server needs, if its ticks have been this late.
+
+        A longer lead would slow every barge-in, so only a server that stalls takes it.
+        """
+        return max(TICK + _STALL_FACTOR * lateness - self._lead, 0.0)
 
     def top_up(
         self, take: Callable[[int], Samples], now: float, extra: float = 0.0

@@ -14,12 +14,32 @@ from weakref import WeakKeyDictionary
 log = logging.getLogger(__name__)
 
 TICK = 0.02  # seconds
+_MAX_LATENESS = 0.04  # seconds that count, so that one long stall is soon forgotten
+_HALF_LIFE = 15.0  # seconds
+
+
+class Lateness:
+    """How late the ticks have come, at worst. The memory of each one fades."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._noted_at = self._excused_until = 0.0
+
+    def excuse(self, until: float) -> None:
+        """A stall that is announced says nothing about the next one."""
+        self._excused_until = until
+
+    def note(self, due: float, now: float) -> None:
+        faded = self.seconds * 0.5 ** ((now - self._noted_at) / _HALF_LIFE)
+        late = min(now - max(due, self._excused_until), _MAX_LATENESS)
+        self.seconds, self._noted_at = max(faded, late), now
 
 
 class Ticker:
     """Ticks fall on multiples of `TICK` on the monotonic clock. The timer runs only while something waits."""
 
     def __init__(self) -> None:
+        self.lateness = Lateness()
         self._waiting: dict[Callable[[], object], None] = {}  # an ordered set
         self._last_tick = 0  # counted in ticks of the monotonic clock
         self._timer_is_set = False
@@ -48,6 +68,7 @@ class Ticker:
 
     def _tick(self, tick: int) -> None:
         self._last_tick, self._timer_is_set = tick, False
+        self.lateness.note(tick * TICK, time.monotonic())
         due, self._waiting = self._waiting, {}
         for callback in due:
             try:

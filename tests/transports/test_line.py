@@ -1,6 +1,7 @@
 """A whole transport in a few lines, made of a `Line` and the registry: raw PCM over a TCP connection."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import numpy as np
@@ -124,6 +125,21 @@ def test_a_reply_starts_with_the_lead_and_getting_ahead_sends_more_at_once(assis
 
     first, extra = asyncio.run(listen())
     assert first <= 0.06 and extra >= 0.009
+
+
+def test_after_a_late_tick_a_reply_starts_further_ahead(assistant):
+    async def listen():
+        async with registry(assistant) as calls:
+            line = calls.open(assistant.call, heard := Recorder(), kind="raw")
+            line.send(commands.Say(REPLY))
+            reply_id = (await heard.next(events.ReplyStarted)).reply_id
+            asyncio.get_running_loop().call_soon(time.sleep, 0.1)
+            shared_ticker().call_at_next_tick((ticked := asyncio.Event()).set)
+            await ticked.wait()
+            line.play(reply_id, format := AudioFormat("pcm16", 24_000))
+            return format.seconds(len(await heard.audio.get()))
+
+    assert asyncio.run(listen()) == pytest.approx(0.14, abs=0.01)
 
 
 def test_audio_waits_only_until_it_fills_a_frame_or_a_command_follows(assistant):

@@ -18,6 +18,7 @@ from s2s.call.playout import Playout, Speaker
 from s2s.call.script import Script
 from s2s.transports.pacing import Pacer
 from s2s.transports.realtime.webrtc import Microphone, PacketOrder, SpeakerTrack
+from s2s.transports.ticker import Lateness
 from s2s_pipelines.bench.load_caller import Playback, Turn
 from tests.fakes import tone
 
@@ -54,6 +55,27 @@ def test_a_client_that_was_sent_extra_audio_hears_no_gap_in_a_stall_and_returns_
     assert len(pacer.top_up(silence, 100, extra=0.1)[0]) == 0.16 * RATE
     assert not pacer.ran_dry(100.12)
     assert len(pacer.top_up(silence, 100.12)[0]) == 0.02 * RATE
+
+
+@pytest.mark.parametrize(
+    ("lead", "late", "extra"), [(0.06, 0.013, 0), (0.06, 0.025, 0.035), (0.06, 5, 0.08), (0.2, 5, 0)]
+)
+def test_only_a_server_that_stalls_sends_further_ahead_and_by_at_most_80_ms(lead, late, extra):
+    lateness = Lateness()
+    lateness.note(100 - late, 100)
+    lateness.note(100.02, 100.02)
+    assert Pacer(lead).shortfall(lateness.seconds) == pytest.approx(extra, abs=0.001)
+    lateness.note(125, 125)
+    assert Pacer(lead).shortfall(lateness.seconds) == 0
+
+
+def test_an_announced_stall_is_late_only_by_what_it_overruns():
+    lateness = Lateness()
+    lateness.excuse(100.1)
+    lateness.note(100.02, 100.09)
+    assert lateness.seconds == 0
+    lateness.note(100.04, 100.11)
+    assert lateness.seconds == pytest.approx(0.01)
 
 
 def test_after_a_pause_the_pacer_does_not_catch_up():
