@@ -53,6 +53,10 @@ def test_a_call_that_is_set_to_english_needs_no_sign_of_it(draft):
     assert [draft("Sing a song.", only_english=it).is_final for it in (False, True)] == [False, True]
 
 
+def test_a_call_that_is_set_to_english_takes_no_other_alphabet(draft):
+    assert not draft("Эт ласт зэ аур.", only_english=True).is_final
+
+
 def test_it_is_written_with_a_capital_and_with_split_words_joined(draft):
     assert draft("is plan B I like on the B B C?").text == "Is plan B I like on the BBC?"
     assert draft("Is day to day life dull to day?").text == "Is day to day life dull today?"

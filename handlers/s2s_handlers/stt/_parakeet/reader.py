@@ -85,7 +85,9 @@ class Parakeet:
                 is_clear = False
             case _:
                 is_clear = is_sure if fit == Fit.NEAR else least > _LOST
-                is_clear = is_clear and not is_brief and (only_english or _is_english(text))
+                # It cannot be told the language, and spells some accents of English in Cyrillic.
+                is_english = _is_ascii(text) if only_english else _is_english(text)
+                is_clear = is_clear and not is_brief and is_english
         # Whisper's closing mark tells the turn stage more than the lack of one does.
         is_whole = text.endswith((".", "?", "!")) and spoken_length(text) >= MIN_LETTERS_PER_SECOND * loud
         text = _SPLIT_WORD.sub(lambda parts: parts[0].replace(" ", ""), text)
