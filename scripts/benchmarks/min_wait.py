@@ -77,7 +77,7 @@ def main():
     parser.add_argument("audio", type=Path)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
-    config = load_config("cpu", arguments.set)
+    config = load_config("cpu-small", arguments.set)
     stages = [load_stage(config, name) for name in ("vad", "stt", "turn")]
     print("Clips talked over, with a min_wait of", *WAITS)
     for name in SETS:
