@@ -168,7 +168,7 @@ class Line:
         now = self.call.clock.now()
         ran_dry = playback.pacer.ran_dry(now)
         take = partial(self.call.speaker.take, reply_id=playback.reply_id, ran_dry=ran_dry)
-        extra += playback.pacer.shortfall(self._ticker.lateness.seconds)
+        extra += playback.pacer.shortfall(self._ticker.lateness.worst(time.monotonic()))
         samples, wait = playback.pacer.top_up(take, now, extra)
         if wait == TICK:
             self._ticker.call_at_next_tick(self._top_up)

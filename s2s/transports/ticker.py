@@ -19,20 +19,21 @@ _HALF_LIFE = 15.0  # seconds
 
 
 class Lateness:
-    """How late the ticks have come, at worst. The memory of each one fades."""
+    """How many seconds late the ticks have come. The memory of each one fades."""
 
     def __init__(self) -> None:
-        self.seconds = 0.0
-        self._noted_at = self._excused_until = 0.0
+        self._worst = self._noted_at = self._excused_until = 0.0
+
+    def worst(self, now: float) -> float:
+        return self._worst * math.exp2((self._noted_at - now) / _HALF_LIFE)
 
     def excuse(self, until: float) -> None:
         """A stall that is announced says nothing about the next one."""
         self._excused_until = until
 
     def note(self, due: float, now: float) -> None:
-        faded = self.seconds * 0.5 ** ((now - self._noted_at) / _HALF_LIFE)
         late = min(now - max(due, self._excused_until), _MAX_LATENESS)
-        self.seconds, self._noted_at = max(faded, late), now
+        self._worst, self._noted_at = max(self.worst(now), late), now
 
 
 class Ticker:

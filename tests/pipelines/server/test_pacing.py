@@ -64,18 +64,17 @@ def test_only_a_server_that_stalls_sends_further_ahead_and_by_at_most_80_ms(lead
     lateness = Lateness()
     lateness.note(100 - late, 100)
     lateness.note(100.02, 100.02)
-    assert Pacer(lead).shortfall(lateness.seconds) == pytest.approx(extra, abs=0.001)
-    lateness.note(125, 125)
-    assert Pacer(lead).shortfall(lateness.seconds) == 0
+    assert Pacer(lead).shortfall(lateness.worst(100.02)) == pytest.approx(extra, abs=0.001)
+    assert Pacer(lead).shortfall(lateness.worst(125)) == 0  # with no tick since, as between replies
 
 
 def test_an_announced_stall_is_late_only_by_what_it_overruns():
     lateness = Lateness()
     lateness.excuse(100.1)
     lateness.note(100.02, 100.09)
-    assert lateness.seconds == 0
+    assert lateness.worst(100.09) == 0
     lateness.note(100.04, 100.11)
-    assert lateness.seconds == pytest.approx(0.01)
+    assert lateness.worst(100.11) == pytest.approx(0.01)
 
 
 def test_after_a_pause_the_pacer_does_not_catch_up():
