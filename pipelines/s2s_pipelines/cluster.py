@@ -22,7 +22,6 @@ from s2s.privacy import logs
 from s2s_pipelines.config import Config, ConfigError, load_config
 from s2s_pipelines.config.presets import PRESETS
 from s2s_pipelines.config.section import Section
-from s2s_pipelines.server import memory
 from s2s_pipelines.server.access import require_strong_key
 from s2s_pipelines.server.app import create_app
 from s2s_pipelines.server.capacity import PROCESS_CALLS
@@ -108,7 +107,7 @@ class Replica:
         self._models, self._key = ClusterModels(load_config(source)), key
         self._models.load()
         self._health = Health(self._models)
-        memory.freeze_models()
+        self._models.collector.take_over()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return BehindProxy(create_app(self._models, self._key))

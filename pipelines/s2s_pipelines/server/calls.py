@@ -25,7 +25,6 @@ from s2s.transports.realtime.setup import Setup
 from s2s.transports.realtime.websocket import WebSocketCall
 from s2s_pipelines.config import Config
 from s2s_pipelines.loading.admission import CallRefused, HookFailed
-from s2s_pipelines.server import memory
 from s2s_pipelines.server.access import is_at_home
 from s2s_pipelines.server.capacity import WEBRTC_COST
 from s2s_pipelines.server.client_secrets import ClientSecrets, SecretRequest
@@ -112,12 +111,9 @@ def calls_router(models: Models, secrets: ClientSecrets) -> APIRouter:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        collector = None
-        if models.owns_process:
-            collector = asyncio.create_task(memory.collect_when_due(models.calls.get_ahead))
+        collecting = asyncio.create_task(models.collector.run(models.calls.get_ahead))
         yield
-        if collector:
-            collector.cancel()
+        collecting.cancel()
         models.calls.hang_up_all()
         await asyncio.gather(*running)
 

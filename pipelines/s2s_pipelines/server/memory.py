@@ -23,17 +23,10 @@ _USUAL_THRESHOLD = gc.get_threshold()[0]
 _POSTPONED_THRESHOLD = 100_000  # more objects than a full load of speech requests holds
 _NEVER = 2**30
 
-_calls_ended = 0
-
 
 def use_one_heap() -> None:
     """Call this before starting threads. Of each further heap, glibc never gives back the last 64 MB."""
     _call_glibc("mallopt", _M_ARENA_MAX, 1)
-
-
-def freeze_models() -> None:
-    """Call this once the models have loaded, so that collections skip their many objects."""
-    gc.freeze()
 
 
 def postpone_collections(postpone: bool) -> None:
@@ -41,28 +34,39 @@ def postpone_collections(postpone: bool) -> None:
     gc.set_threshold(_POSTPONED_THRESHOLD if postpone else _USUAL_THRESHOLD)
 
 
-def count_ended_calls(call: object, event: events.Event) -> None:
-    """A listener for `assistant.on_event`."""
-    global _calls_ended
-    if isinstance(event, events.CallEnded):
-        _calls_ended += 1
-
-
-async def collect_when_due(before_stall: Callable[[float], object]) -> None:
+class Collector:
     """Takes over the full collections, so that callers can first be sent extra audio to cover each one.
 
     They are needed because a finished call leaves native buffers in reference cycles.
     """
-    last_calls, last_time = _calls_ended, time.monotonic()
-    # Counting the frozen objects visits each one and stalls every call, so it stops once there are any.
-    while not gc.get_freeze_count():  # the models are still loading, or we are part of another program
-        await asyncio.sleep(1)
-    while True:
-        await asyncio.sleep(1)
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._last_time = clock, clock()
+        self._calls_ended = 0  # since the last collection
+        self._in_charge = False
+
+    def take_over(self) -> None:
+        """Call this once the models have loaded, so that collections skip their many objects."""
+        gc.freeze()
+        self._in_charge = True
+
+    def count_ended_calls(self, call: object, event: events.Event) -> None:
+        """A listener for `assistant.on_event`."""
+        if isinstance(event, events.CallEnded):
+            self._calls_ended += 1
+
+    async def run(self, before_stall: Callable[[float], object]) -> None:
+        while True:
+            await asyncio.sleep(1)
+            await self.collect_if_due(before_stall)
+
+    async def collect_if_due(self, before_stall: Callable[[float], object]) -> None:
+        if not self._in_charge:  # the models are still loading, or we are part of another program
+            return
         gc.set_threshold(*gc.get_threshold()[:2], _NEVER)
-        overdue = gc.get_count()[2] and time.monotonic() - last_time > _COLLECT_EVERY_SECONDS
-        if overdue or _calls_ended - last_calls >= _COLLECT_EVERY_CALLS:
-            last_calls, last_time = _calls_ended, time.monotonic()
+        overdue = gc.get_count()[2] and self._clock() - self._last_time > _COLLECT_EVERY_SECONDS
+        if overdue or self._calls_ended >= _COLLECT_EVERY_CALLS:
+            self._calls_ended, self._last_time = 0, self._clock()
             before_stall(MAX_STALL_SECONDS)
             await asyncio.sleep(_WRITE_SECONDS)
             gc.collect()

@@ -20,9 +20,9 @@ from s2s_pipelines.config.phone import Twilio
 from s2s_pipelines.loading.assistant import BaseAssistant
 from s2s_pipelines.loading.handlers import load_stage
 from s2s_pipelines.loading.transcription import listening_options, load_listening_stages
-from s2s_pipelines.server import memory
 from s2s_pipelines.server.capacity import Capacity
 from s2s_pipelines.server.ledger import Count, Ledger
+from s2s_pipelines.server.memory import Collector
 from s2s_pipelines.server.metric_totals import MetricTotals
 from s2s_pipelines.server.metrics import Metrics
 from s2s_pipelines.server.peers import ANSWER_SECONDS, Peers
@@ -48,6 +48,7 @@ class Models:
     owns_process: bool = True  # if not, garbage collection is left to the program that does
     calls: CallRegistry = field(init=False)
     metrics: Metrics = field(default_factory=Metrics)
+    collector: Collector = field(default_factory=Collector)
     peers: Peers | None = None  # the server's other processes, if it has any
     _workers: Workers | None = None  # in the main process
     _totals: MetricTotals = field(default_factory=MetricTotals)
@@ -174,12 +175,13 @@ class Models:
     def _load_assistant(self) -> BaseAssistant:
         self.assistant = self.assistant or BaseAssistant(self.config)
         self.metrics.watch(self.assistant)
-        self.assistant.on_event(memory.count_ended_calls)
+        self.assistant.on_event(self.collector.count_ended_calls)
         self.transcription = self._transcribe_with(self.assistant.stages)
         return self.assistant
 
     def _transcribe_with(self, stages: Stages) -> TranscriptionService:
-        return TranscriptionService(stages, *listening_options(self.config), [memory.count_ended_calls])
+        listeners = [self.collector.count_ended_calls]
+        return TranscriptionService(stages, *listening_options(self.config), listeners)
 
     async def _ask_others(self, *question: str) -> list[Any]:
         if not (peers := self.peers):

@@ -78,7 +78,7 @@ def run(
                 failures.append(error)
                 server.should_exit = True
             else:
-                memory.freeze_models()
+                models.collector.take_over()
                 while not server.started:  # quick models can be ready before the port and the signals are
                     time.sleep(0.01)
                 log.info("Ready. %s", _directions(models, urls, key))

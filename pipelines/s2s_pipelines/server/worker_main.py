@@ -54,7 +54,7 @@ def _load(orders: Orders) -> Models:
     peers = Peers(orders.number, socket.socket(fileno=orders.inbox_file), addresses)
     models = Models(config)
     models.load_as_worker(orders.capacity, Ledger(orders.ledger_file, orders.number), peers)
-    memory.freeze_models()
+    models.collector.take_over()
     logs.send_to(logging.StreamHandler(), orders.log_level)
     return models
 

@@ -174,8 +174,7 @@ def test_the_hosts_garbage_collection_and_logging_are_left_alone(host, monkeypat
         return gc.get_freeze_count(), [(it.level, [*it.handlers], [*it.filters]) for it in loggers]
 
     touched, before = [], state()
-    for name in ("postpone_collections", "collect_when_due"):
-        monkeypatch.setattr(memory, name, touched.append)
+    monkeypatch.setattr(memory, "postpone_collections", touched.append)
     client = host(key=KEY)
     assert client.post("/voice/v1/audio/speech", json=SPEECH, headers=WITH_KEY).content
     assert ask_who(client, headers=ADA) == "You are ada."
