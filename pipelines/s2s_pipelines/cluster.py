@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -33,6 +34,10 @@ __all__ = ["app"]
 _RECOVERY_SECONDS = 300  # for a replica to mend itself, before Ray replaces it
 _ANSWER_SECONDS = 5  # for the other replicas to answer a question
 _PROXY_KEYS = {"host", "port", "https", "certificate", "private_key"}
+# Ray lowers its workers' priority, so any other program on the machine would leave gaps in calls.
+_KEEP_PRIORITY = {"RAY_worker_niceness": "0"}
+# Ray gives its proxy three such waits to start. At its own 5 s, `serve run` fails on a busy machine.
+_WAIT_FOR_PROXY = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "20"}
 
 
 class Arguments(Section):
@@ -45,6 +50,8 @@ def app(arguments: Arguments) -> serve.Application:
     """Each replica reads the config for itself, since a preset sizes its models to the card."""
     config, key = load_config(arguments.config), api_key()
     _check(config, key, arguments.replicas)
+    for name, value in (_KEEP_PRIORITY | _WAIT_FOR_PROXY).items():  # for a cluster that `serve run` starts
+        os.environ.setdefault(name, value)
     source = arguments.config or config.preset
     gpus = float(config.preset == "cuda") if arguments.gpus is None else arguments.gpus
     most_calls = config.server.max_calls or PROCESS_CALLS
@@ -52,7 +59,7 @@ def app(arguments: Arguments) -> serve.Application:
         serve.ingress()(Replica),
         name="s2s",
         num_replicas=arguments.replicas,
-        ray_actor_options={"num_gpus": gpus},
+        ray_actor_options={"num_gpus": gpus, "runtime_env": {"env_vars": _KEEP_PRIORITY}},
         # Out of reach: at this limit Ray leaves a caller hanging, where the server refuses with a reason.
         max_ongoing_requests=2 * (most_calls + config.server.max_speech_requests) + 100,
         graceful_shutdown_timeout_s=config.server.drain_seconds,

@@ -99,6 +99,15 @@ def test_calls_spread_evenly_and_stay_put_until_all_is_full(cluster):
         assert dial(stack, cluster, 1)[0].first["error"]["code"] == "server_full"
 
 
+def test_the_replicas_and_the_proxy_keep_the_priority_of_the_command(cluster):
+    priorities = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):  # the process has just ended
+            if file.read_bytes().startswith((b"ray::ServeReplica", b"ray::ProxyActor")):
+                priorities.append(os.getpriority(os.PRIO_PROCESS, int(file.parent.name)))
+    assert priorities == [os.nice(0)] * 3
+
+
 def test_a_ticket_from_twilios_webhook_opens_one_call_on_any_replica(cluster):
     twilio = Twilio(cluster)
     twiml = twilio.ring(form := incoming_call())

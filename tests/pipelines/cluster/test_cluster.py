@@ -13,6 +13,7 @@ from tests.pipelines.server.clients import ROOT
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.time_critical  # Ray has short timeouts of its own
 @pytest.mark.timeout(600)
 def test_two_replicas(need):
     """Ray listens on every interface and leaves processes behind, so it gets namespaces of its own."""
