@@ -53,6 +53,7 @@ class Server:
 
     def wait_until_empty(self):
         wait_until(lambda: not (len(self.endpoint) or len(self.models.calls) or self.models.assistant.calls))
+        self.models.assistant.wait_for_closed_calls()  # one whose thread has yet to start is not in `calls`
         assert not self.seen(events.Fault)
 
 
