@@ -9,6 +9,7 @@ import os
 import pytest
 
 LOW_PRIORITY = 10  # a niceness: about a tenth of a busy core, so that no test starves
+LOW_PRIORITY_TIMEOUT = 900  # seconds: a slow test can take six times as long there as it does alone
 
 
 def is_time_critical(item):
@@ -21,6 +22,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         lane = "time_critical" if is_time_critical(item) else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(lane))
+        marks = {mark.name for mark in item.iter_markers()}
+        if "slow" in marks and not marks & {"time_critical", "timeout"}:
+            item.add_marker(pytest.mark.timeout(LOW_PRIORITY_TIMEOUT))
 
 
 @pytest.hookimpl(tryfirst=True)

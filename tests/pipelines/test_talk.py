@@ -72,7 +72,7 @@ insert:
 
 def talk(*arguments, status=0):
     command = [sys.executable, "-m", "s2s_pipelines", "talk", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=280)
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

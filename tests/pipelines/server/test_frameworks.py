@@ -69,7 +69,7 @@ def run(need):
 
             def run_script(name):
                 command = [*inside, PYTHON, Path(__file__).with_name("sdks") / name, port]
-                output = subprocess.check_output(command, env=environment | NO_TELEMETRY, timeout=280)
+                output = subprocess.check_output(command, env=environment | NO_TELEMETRY)
                 return json.loads(output.splitlines()[-1])
 
             yield run_script

@@ -81,5 +81,5 @@ def test_every_request_for_audio_is_told_why_not(server):
 def test_the_commands_say_that_it_is_text_only(tmp_path, command, status):
     sets = f"--config=cpu --set=conversation.text_only=true --set=llm.type={FIXED}:FixedLLM"
     arguments = [sys.executable, "-m", "s2s_pipelines", *command.split(), *sets.split()]
-    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == status and "text-only" in done.stdout + done.stderr, done
