@@ -110,6 +110,7 @@ def two_voices(steady_voice):
     return make_handler("tts.piper", [str(english), str(german)], threads=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "rate", "spoken"),
     [

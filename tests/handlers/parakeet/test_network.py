@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 import torch
-from transformers import ParakeetFeatureExtractor, ParakeetForTDT, ParakeetTDTConfig
 
 from s2s import S2SError
 from s2s_handlers._shared.cpu import onnx_session
@@ -23,6 +22,8 @@ def exact_product(graph, x, matrix, bias=None):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
+    from transformers import ParakeetForTDT, ParakeetTDTConfig  # takes seconds, so not at collection
+
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"num_mel_bins": 128, "subsampling_conv_channels": 8}
@@ -48,8 +49,11 @@ def error(ours, theirs):
     return np.std(ours - theirs) / np.std(theirs - theirs.mean(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [9_000, 16_123, 140_800])
 def test_the_encoder_agrees(pair, count):
+    from transformers import ParakeetFeatureExtractor
+
     model, network = pair
     samples = (np.random.default_rng(0).normal(size=count) * np.sin(np.arange(count) / 900)).astype("f")
     inputs = ParakeetFeatureExtractor(feature_size=128)([samples], sampling_rate=16_000, return_tensors="pt")
@@ -57,6 +61,7 @@ def test_the_encoder_agrees(pair, count):
     assert error(network.encode(samples), output.pooler_output[0, output.attention_mask[0].bool()]) < 0.01
 
 
+@pytest.mark.slow
 def test_the_transducer_agrees(pair):
     model, network = pair
     tokens, state, predictions = [5, 1, 2, 2, 3], network.first_state[None], []
