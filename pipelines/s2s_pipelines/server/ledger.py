@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -28,7 +29,8 @@ class Ledger:
 
     def share(self, processes: int) -> int:
         """Move to shared memory. A child process inherits that file, and opens it with a row of its own."""
-        file = os.memfd_create("s2s-ledger")
+        with tempfile.TemporaryFile(dir="/dev/shm") as unnamed:  # conda's Python has no memfd_create
+            file = os.dup(unnamed.fileno())
         os.ftruncate(file, processes * _BYTES_PER_ROW)
         cells = memoryview(mmap.mmap(file, 0)).cast("d")
         cells[: len(Count)] = self._cells

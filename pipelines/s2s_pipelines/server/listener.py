@@ -4,6 +4,7 @@ import asyncio
 import logging
 import resource
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +26,7 @@ UVICORN_LIMITS: dict[str, Any] = {
 }
 _ACCEPTS_PER_TURN, _DROPS_PER_TICK = 16, 128  # before the calls in progress get a turn
 _KERNEL_UNSENT_BYTES = 128 * 1024  # by default it takes megabytes, which hides whether the client is reading
+_TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25  # conda's Python has no name for it
 
 
 class LimitedServer(uvicorn.Server):
@@ -76,7 +78,7 @@ class LimitedServer(uvicorn.Server):
             self._drop(next(iter(self._waiting)))
         with suppress(OSError):  # the client has already gone
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES)
+            client.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES)
         connection = Connection(client, self._requests, self._set_wait, self._forget)
         connection.set_protocol(LimitedHttp(self.config, self.server_state, self.lifespan.state))
         self._open.add(connection)

@@ -146,3 +146,16 @@ def test_workers_end_with_a_main_process_that_is_killed(tmp_path):
 def test_a_program_cannot_ask_for_workers():
     with Assistant(fake_config("server.workers=2")) as assistant, pytest.raises(S2SError, match="s2s serve"):
         assistant.serve()
+
+
+@pytest.mark.slow
+def test_every_process_serves_on_a_python_that_was_built_for_an_old_linux(tmp_path, monkeypatch):
+    """conda's, for one, lacks these names."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, socket\nvars(os).pop('memfd_create', 0)\nvars(socket).pop('TCP_NOTSENT_LOWAT', 0)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with two_processes(tmp_path) as main, ExitStack() as stack:
+        server = Server(announced_port(main))
+        wait_until(lambda: metric(server, "process_max_fds") > os.sysconf("SC_OPEN_MAX"))  # both answer
+        assert len({process_of(stack.enter_context(server.dial())) for _ in range(PLACES)}) == 2
