@@ -184,7 +184,7 @@ def test_realtime_events():
 def test_routes():
     routes = set(re.findall(r'"(/[\w/{}-]*)"', source("pipelines/s2s_pipelines/server")))
     routes |= {TWILIO_PATH}
-    routes -= {"/page/", "/v1/realtime/calls/{call_id}"}  # a prefix, and a Location header
+    routes -= {"/page/", "/v1/realtime/calls/{call_id}", "/dev/shm"}  # a prefix, a Location header, a folder
     text = page("server") + page("realtime") + page("speech-api")
     assert routes == set(re.findall(r"`(?:GET |POST )?(/[\w/{}-]*)`", text))
 
