@@ -33,6 +33,7 @@ _OPEN_MARKUP = re.compile(
 # An open bracket or formula, the word after a number, or a title with no dot.
 _UNFINISHED = re.compile(r"(?:\([^()]*|\$[^\s\d$][^$]*|\d\S* \S+|\b(?:Mrs?|Ms|Dr|St|Mme|Mlle))\Z")
 _PLAIN_WORD = re.compile(r"(?<![^\s(\[\"“*_/])[^\W\d]+(?:[-'’][^\W\d]+)*\Z|[\u3000-\uffff]\Z")
+_ONE_SENTENCE = re.compile(r"[A-Za-z0-9,'’-]++(?: [A-Za-z0-9,'’-]++)*+[.!?]?")
 _TAIL_CHARS = 32  # enough to tell how a piece ends
 _MAX_WHITESPACE_CHARS = 100  # in a row; any more are dropped
 
@@ -197,6 +198,10 @@ def _fragments(items: Iterable[Text]) -> Iterator[str]:
 
 def split_sentences(text: str, max_chars: int = 300, language: str | None = None) -> Iterator[str]:
     """Very short sentences join the next. One longer than about `max_chars` is split at a clause."""
-    splitter = _Splitter([_MinLengths(12, max_chars * 3 // 4, max_chars * 7 // 8, max_chars)], language)
+    minimums = _MinLengths(12, max_chars * 3 // 4, max_chars * 7 // 8, max_chars)
+    if len(text) < minimums.clause and _ONE_SENTENCE.fullmatch(text):  # it has nowhere to be split
+        yield text
+        return
+    splitter = _Splitter([minimums], language)
     yield from map(str.strip, splitter.feed(text))
     yield from map(str.strip, splitter.finish())

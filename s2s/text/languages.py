@@ -40,7 +40,7 @@ def language_of(text: str, named: str | None) -> str:
     """The named language, or else the one that the script or commonest words suggest, or else English."""
     if named:
         return _known_code(named)
-    for language, letters in _SCRIPTS.items():
+    for language, letters in () if text.isascii() else _SCRIPTS.items():
         if len(re.findall(letters, text)) > len(re.findall("[a-zA-Z]+", text)):
             return language
     words = re.findall(r"(?<![\w.'’])[^\W\d]{2,}|à|è|é", text.lower())

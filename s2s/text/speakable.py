@@ -17,6 +17,8 @@ from s2s.text.pronunciations import pronunciations
 from s2s.text.signs import without_latex, write_out_addresses, write_out_signs
 
 _CONTEXT_CHARS = 300  # of earlier text; enough to detect its language
+_LETTERS = "[A-Za-zÀ-ÖØ-öø-ÿ]++"
+_PLAIN_WORDS = re.compile(rf"\s?(?:{_LETTERS}(?:['’-]{_LETTERS})*+[,;:.!?]?(?: |\Z))++")
 
 
 def speakable(
@@ -32,11 +34,16 @@ def speakable(
     `before` is the text that this continues. Only text `from_llm` loses its stage directions.
     """
     language = language_of(before + text, language)
-    signs = phrasebook(language).signs
     context = re.sub("[*_`]", "", tidy(before[-CONTEXT:])).replace("\n", " ")
     text = pronunciations(pronounce).apply(tidy(text if before else f"\n{text}"))
+    # Most text has nothing to write out, and the audio would wait for dozens of rules to find that.
+    if _PLAIN_WORDS.fullmatch(text):
+        line = text.replace("\n", " ")
+        if write_out_abbreviations(line, language, context) == line:
+            return line.strip()
     if from_llm:
         text = without_asides(text)
+    signs = phrasebook(language).signs
     text = re.sub(r"\[\^(\w+)]:", rf"{signs.get('footnote', '')} \1:", text)
     text = tidy(write_out_addresses(without_markup(without_latex(text)), signs))
     text = re.sub(r"(?<=\w)\n(?=\S)", ". ", text).replace("\n", " ")  # the pause that a line break stood for

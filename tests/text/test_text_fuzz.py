@@ -2,12 +2,14 @@
 
 import os
 import re
+from importlib import import_module
+from unittest.mock import patch
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from s2s import Job, Settings, Text
-from s2s.text import Clauses, Speakable, addressed, is_backchannel, is_echo
+from s2s.text import Clauses, Speakable, addressed, is_backchannel, is_echo, speakable
 from s2s.text.clauses import split_sentences
 
 PIECES = [
@@ -114,3 +116,35 @@ def test_sentences_keep_every_word_and_any_transcript_can_be_judged(text):
     assert "".join("".join(split_sentences(text)).split()) == "".join(text.split())
     assert {is_backchannel(text), is_echo(text, text)} <= {True, False}
     assert len(addressed(text, ["hey Jarvis", "你好"]) or "") <= len(text)
+
+
+WORDS = ("a", "I", "and", "don't", "x-ray", "été", "www", "com", "Dr", "etc", "No", "Henry", "IV", "Chapter")
+NEARLY_PLAIN = (*".,;:!?-'’ \n", ". ", ", ", "  ", "2", "π", "²", "_", "×", "&", "@")
+prose = st.lists(
+    st.tuples(st.sampled_from(WORDS), st.just(" ") | st.sampled_from(NEARLY_PLAIN)).map("".join), max_size=8
+).map("".join)
+
+
+def without_shortcut(module, pattern):
+    return patch.object(import_module(f"s2s.text.{module}"), pattern, re.compile("(?!)"))
+
+
+@fuzz
+@example("Henry IV met Dr. Lee.", "", "en", False)
+@example("IV", "Chapter ", "en", False)
+@example("See www.a.org", "", "en", False)
+@given(prose, prose, st.sampled_from([None, "en", "de", "fr"]), st.booleans())
+def test_the_shortcut_for_plain_words_says_what_the_rules_would(text, before, language, from_llm):
+    quick = speakable(text, language, {"com": "c.o. m"}, before=before, from_llm=from_llm)
+    with without_shortcut("speakable", "_PLAIN_WORDS"):
+        assert quick == speakable(text, language, {"com": "c.o. m"}, before=before, from_llm=from_llm)
+
+
+@fuzz
+@example("It rained all day, and so we stayed at home.", 20)
+@example("It rained all day. We stayed at home.", 300)
+@given(prose.map(str.strip), st.integers(8, 60))
+def test_the_shortcut_for_one_sentence_splits_as_the_rules_would(text, max_chars):
+    quick = list(split_sentences(text, max_chars))
+    with without_shortcut("clauses", "_ONE_SENTENCE"):
+        assert quick == list(split_sentences(text, max_chars))

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import codecs
 import json
-import uuid
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -82,7 +82,7 @@ def _describe(error: S2SError) -> tuple[int, str, str, str | None]:
 
 
 def _start(media_type: str, length: int | None = None) -> Message:
-    request_id = uuid.uuid4().hex
+    request_id = secrets.token_hex(16)
     headers = {
         "content-type": media_type,
         "x-sample-rate": str(RATE),
