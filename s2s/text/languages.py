@@ -40,9 +40,11 @@ def language_of(text: str, named: str | None) -> str:
     """The named language, or else the one that the script or commonest words suggest, or else English."""
     if named:
         return _known_code(named)
-    for language, letters in () if text.isascii() else _SCRIPTS.items():
-        if len(re.findall(letters, text)) > len(re.findall("[a-zA-Z]+", text)):
-            return language
+    if not text.isascii():
+        latin_words = len(re.findall("[a-zA-Z]+", text))
+        for language, letters in _SCRIPTS.items():
+            if len(re.findall(letters, text)) > latin_words:
+                return language
     words = re.findall(r"(?<![\w.'’])[^\W\d]{2,}|à|è|é", text.lower())
     return max(_WORDS_BY_LANGUAGE, key=lambda code: sum(word in _WORDS_BY_LANGUAGE[code] for word in words))
 
