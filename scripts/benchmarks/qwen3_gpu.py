@@ -46,7 +46,6 @@ def call(arguments: argparse.Namespace) -> None:
     with wave.open(str(arguments.clip)) as file:  # mono and 16-bit, so that PyAV is not needed
         rate, clip = file.getframerate(), from_pcm16(file.readframes(file.getnframes()))
     stages = {
-        "vad": {"type": "webrtc"},
         "turn": {"type": "text"},
         "stt": FixedSTT(),
         "llm": FixedLLM(),
