@@ -19,6 +19,7 @@ class Speaker(FrameProcessor):
     def __init__(self):
         super().__init__()
         self.said, self.samples = [], 0
+        self.interrupted = asyncio.Event()
         self._text = ""
 
     async def process_frame(self, frame, direction):
@@ -27,11 +28,24 @@ class Speaker(FrameProcessor):
             self.samples += frame.num_frames
         elif isinstance(frame, frames.TTSTextFrame):
             self._text += frame.text
+        elif isinstance(frame, frames.InterruptionFrame):
+            self.interrupted.set()
         elif isinstance(frame, frames.LLMFullResponseEndFrame) and self._text:
             self.said.append(self._text)
             self._text = ""
             await self.broadcast_frame(frames.BotStoppedSpeakingFrame)  # as an output transport does
         await self.push_frame(frame, direction)
+
+
+async def speak(worker, speaker, pitch):
+    """Pipecat interrupts itself a moment after it is told that speech has begun.
+
+    A person is still talking then. A turn sent all at once may already have its reply, which would be cut.
+    """
+    speaker.interrupted.clear()
+    await worker.queue_frame(frames.InputAudioRawFrame(speech(pitch, pause=0).tobytes(), RATE, 1))
+    await speaker.interrupted.wait()
+    await worker.queue_frame(frames.InputAudioRawFrame(bytes(2 * RATE), RATE, 1))  # a second of silence
 
 
 async def realtime():
@@ -59,7 +73,7 @@ async def realtime():
     await worker.queue_frame(frames.LLMRunFrame())
     await until(lambda: speaker.said)
     for turns, pitch in enumerate([WEATHER, FAIL, HELLO], 2):
-        await worker.queue_frame(frames.InputAudioRawFrame(speech(pitch).tobytes(), RATE, 1))
+        await speak(worker, speaker, pitch)
         await until(lambda: len(speaker.said) == turns)  # noqa: B023
     await worker.queue_frame(frames.EndFrame())
     await running
