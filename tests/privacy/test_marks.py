@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from websockets import ConnectionClosed
 
 from tests.pipelines.server.clients import Server, serving
 from tests.privacy import rig
@@ -99,7 +100,8 @@ def test_no_failure_lets_a_word_or_a_secret_out(home, mcp_port, tmp_path, log_tr
 
     def call(until):
         with server.dial("?events=s2s", additional_headers={"Authorization": f"Bearer {minted}"}) as client:
-            client.speak(0.3)
+            with suppress(ConnectionClosed):  # a failed VAD ends the call, perhaps before all of it is sent
+                client.speak(0.3)
             callers_events.extend(events_until(client, until))
 
     def fails(stage):
