@@ -2,7 +2,7 @@
 
 Each clip is one utterance, so a turn that ends before its last speech would be talked over. The real VAD,
 STT, turn stage and turn rules run on the audio's own clock, as if every reply were ready 130 ms after the
-speech. So the result is the same on any machine.
+speech. So the machine's speed does not matter.
 """
 
 import argparse
