@@ -21,7 +21,7 @@ from s2s_handlers.tts.qwen3 import backends
 from s2s_handlers.tts.qwen3.handler import Qwen3TTS
 
 TALKER_MS = (1, 32, 128), (1.17, 1.92, 2.81)
-PREDICTOR_MS = (1, 32, 128), (1.62, 2.24, 3.82)
+PREDICTOR_MS = (1, 32, 128), (1.44, 2.25, 3.82)
 CODEC_MS = (2, 32), (0.53, 1.09)
 HUM = 0.3 * np.sin(np.arange(FRAME_SAMPLES, dtype=np.float32) * np.float32(np.pi / 48))
 
