@@ -8,7 +8,7 @@ import pytest
 
 from s2s import S2SError
 from s2s.transports.local.files import write_audio
-from s2s_pipelines.bench.load_caller import Outcome, Playback, Turn
+from s2s_pipelines.bench.load_caller import Gap, Outcome, Playback, Turn
 from s2s_pipelines.bench.load_report import summarise
 from s2s_pipelines.bench.load_script import HISTORY_CHARS, REPLY, TRANSCRIPT, history
 from s2s_pipelines.cli.bench_load import parse_loads
@@ -34,7 +34,7 @@ def test_a_reply_begins_at_its_first_audible_sample_and_a_late_chunk_is_a_gap():
     for audio, arrival in [(quiet(0.1, RATE), 10), (tone(0.1, RATE), 10.05), (tone(0.1, RATE), 10.23)]:
         playback.play(audio.samples, arrival)
     assert playback.first_sound == pytest.approx(10.1, abs=0.001)
-    assert (playback.turn.gaps, round(playback.turn.gap_ms)) == (1, 30)
+    assert playback.turn.gaps == [Gap(pytest.approx(10.2), pytest.approx(30))]
 
 
 def test_a_reply_that_never_came_ranks_last_and_unselected_questions_stand_apart():

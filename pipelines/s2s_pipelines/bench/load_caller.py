@@ -62,14 +62,19 @@ class Plan:
     end: float
 
 
+@dataclass(frozen=True)
+class Gap:
+    at: float  # gaps at one moment suggest that a process stalled
+    ms: float
+
+
 @dataclass
 class Turn:
     clip: str
     selected: bool
     ms: float | None = None  # voice-to-voice; None if no reply came
     status: str | None = None  # of the reply, once it is done
-    gaps: int = 0
-    gap_ms: float = 0.0
+    gaps: list[Gap] = field(default_factory=list)
     seconds: float = 0.0  # of audio
     stages: dict[str, int] | None = None  # the server's own breakdown of the latency
     usage: dict[str, int] | None = None
@@ -104,8 +109,7 @@ class Playback:
 
     def play(self, samples: Samples, now: float) -> None:
         if self.queued_until and now > self.queued_until and not self.dropped:
-            self.turn.gaps += 1
-            self.turn.gap_ms += (now - self.queued_until) * 1000
+            self.turn.gaps.append(Gap(self.queued_until, (now - self.queued_until) * 1000))
         start = max(now, self.queued_until)
         if len(audible := np.flatnonzero(np.abs(samples) > AUDIBLE)):
             self.first_sound = self.first_sound or start + int(audible[0]) / RATE

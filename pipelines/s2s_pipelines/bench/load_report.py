@@ -42,7 +42,7 @@ def summarise(outcomes: Sequence[Outcome]) -> Figures:
         **_percentiles("barge_in_", barge_ins),
         "barge_ins": len(barge_ins),
         "turns": len(turns),
-        "with_gap": sum(turn.gaps > 0 for turn in turns),
+        "with_gap": sum(bool(turn.gaps) for turn in turns),
         "failed": sum(map(_failed, turns)),
         "refused": sum(outcome.refused for outcome in outcomes),
         "errors": dict(Counter(error for outcome in outcomes for error in outcome.errors)),

@@ -173,7 +173,7 @@ def test_a_late_server_counts_the_gaps_that_a_websocket_caller_hears(stall, gaps
         samples, wait = pacer.top_up(take, now)
         heard.play(samples, now)
         now += wait + (stall if index in (10, 20) else 0)
-    assert playout.underruns == heard.turn.gaps == gaps
+    assert playout.underruns == len(heard.turn.gaps) == gaps
 
 
 @pytest.mark.parametrize(("stall", "gaps"), [(0.05, 0), (0.18, 2), (1, 2)])
