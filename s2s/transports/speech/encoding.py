@@ -33,6 +33,9 @@ _COMPRESSIONS: dict[Format, Compression] = {
     "aac": Compression("adts", "aac", {"b": "64000"}),
     "flac": Compression("flac", "flac", {"frame_size": "960"}),
 }
+# Of Qwen3-TTS's first 160 ms, mp3 can play only 74 and aac 43. A client that began with those would hear the
+# next short delay as a gap, so a compressed stream begins with at least this much.
+_MIN_START_SECONDS = 0.15
 
 
 class Encoded(NamedTuple):
@@ -76,6 +79,8 @@ class Encoder:
             self._compressor.write(samples)
             if last:
                 self._compressor.close()
+            elif self._compressor.seconds_written < _MIN_START_SECONDS:
+                return Encoded(b"", 0)
             seconds = self._compressor.seconds_written - self._seconds_sent
         else:
             self._unsent.append(to_pcm16(samples))

@@ -81,9 +81,9 @@ def test_mp3_counts_whole_frames_as_a_decoder_does():
 
 
 def test_neither_what_the_encoder_holds_nor_its_delay_counts_as_audio_in_hand():
-    first, second, _ = mp3_chunks(tone(0.16), tone(0.16))  # 74 ms of the first can be played
-    assert [listen_to_mp3([(0, first), (ms, second)], 0).underruns for ms in (73, 75)] == [0, 1]
-    assert listen_to_mp3([(5, first), (12, second)], FRAME_SAMPLES).ttfa == pytest.approx(0.012)
+    first, second, _ = mp3_chunks(tone(0.32), tone(0.16))  # 242 ms of the first can be played
+    assert [listen_to_mp3([(0, first), (ms, second)], 0).underruns for ms in (241, 243)] == [0, 1]
+    assert listen_to_mp3([(5, first), (12, second)], 6000).ttfa == pytest.approx(0.012)  # 250 ms skipped
 
 
 def test_with_real_weights_the_delay_of_mp3_is_heard():

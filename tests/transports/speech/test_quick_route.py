@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import time
 import weakref
 
@@ -115,7 +116,7 @@ def test_the_deadline_leaves_out_what_the_encoder_holds():
     async def check():
         speech = start(EncoderPool())
         playable = len(decode(await speech.read(), "mp3")[0]) / 24_000
-        assert playable < 0.08  # of the 0.1 s that was made
+        assert playable < 0.28  # of the 0.3 s that was made
         assert speech._job.deadline() <= time.monotonic() + playable
         speech.cancel()
 
@@ -127,6 +128,23 @@ def test_a_codecs_lead_in_does_not_count_as_audio_in_hand(format, lead_in):
     encoded = Encoder(format).encode(Audio(np.zeros(7680, np.float32), 24_000))
     samples = decode(encoded.data, format)[0]
     assert encoded.seconds * 24_000 == pytest.approx(len(samples) - lead_in)
+
+
+@pytest.mark.parametrize("format", ["mp3", "aac", "opus", "flac"])
+def test_a_compressed_stream_begins_with_150_ms_in_hand_and_then_holds_nothing_back(format):
+    encoder = Encoder(format)
+    chunks = [encoder.encode(Audio(chunk, 24_000)) for chunk in np.split(tone(0.8), 10)]
+    first, *rest = itertools.dropwhile(lambda chunk: not chunk.data, chunks)
+    assert 0.15 <= first.seconds < 0.24
+    assert all(chunk.data for chunk in rest)
+
+
+@pytest.mark.parametrize("format", ["mp3", "aac", "opus", "flac"])
+def test_a_compressed_stream_that_is_too_short_to_begin_comes_whole_at_its_end(format):
+    encoder = Encoder(format)
+    assert not encoder.encode(Audio(tone(0.1), 24_000)).data
+    samples, rate, _ = decode(encoder.finish().data, format)
+    assert np.sum(samples**2) / rate == pytest.approx(np.sum(tone(0.1) ** 2) / 24_000, rel=0.15)
 
 
 @pytest.mark.slow
