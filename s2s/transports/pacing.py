@@ -10,7 +10,7 @@ from s2s.transports.ticker import TICK
 RATE = 24_000  # of the speaker that a line pulls a reply from
 MAX_BURST_SECONDS = 360.0  # of audio that a client may send at once
 MAX_SPEED = 4.0  # after that burst, as a multiple of real time
-_STALL_FACTOR = 3  # the next stall may be this many times as long as the worst recent one
+_STALL_FACTOR = 5  # the next stall may be this many times as long as the worst recent one
 
 
 class Pacer:

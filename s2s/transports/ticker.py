@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 log = logging.getLogger(__name__)
 
 TICK = 0.02  # seconds
-_MAX_LATENESS = 0.04  # seconds that count, so that one long stall is soon forgotten
+_MAX_LATENESS = 0.024  # seconds that count, so that one long stall is soon forgotten
 _HALF_LIFE = 15.0  # seconds
 
 

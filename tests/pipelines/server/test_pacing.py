@@ -58,7 +58,7 @@ def test_a_client_that_was_sent_extra_audio_hears_no_gap_in_a_stall_and_returns_
 
 
 @pytest.mark.parametrize(
-    ("lead", "late", "extra"), [(0.06, 0.013, 0), (0.06, 0.025, 0.035), (0.06, 5, 0.08), (0.2, 5, 0)]
+    ("lead", "late", "extra"), [(0.06, 0.008, 0), (0.06, 0.015, 0.035), (0.06, 5, 0.08), (0.2, 5, 0)]
 )
 def test_only_a_server_that_stalls_sends_further_ahead_and_by_at_most_80_ms(lead, late, extra):
     lateness = Lateness()
