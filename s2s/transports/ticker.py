@@ -14,7 +14,8 @@ from weakref import WeakKeyDictionary
 log = logging.getLogger(__name__)
 
 TICK = 0.02  # seconds
-_MAX_LATENESS = 0.024  # seconds that count, so that one long stall is soon forgotten
+# The most seconds that count. It caps a `Pacer`'s grown lead at 140 ms, and one long stall is soon forgotten.
+_MAX_LATENESS = 0.024
 _HALF_LIFE = 15.0  # seconds
 
 
