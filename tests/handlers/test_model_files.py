@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -14,7 +16,7 @@ from typer.testing import CliRunner
 
 from s2s import S2SError
 from s2s.call import apology
-from s2s_handlers._shared.hub import PINNED, converted, fetch, forget_refusals
+from s2s_handlers._shared.hub import PINNED, asking_again, converted, fetch
 
 OLD, NEW = "a" * 40, "b" * 40
 WEIGHTS = safetensors.numpy.save({"weight": np.arange(1000.0)})
@@ -134,9 +136,24 @@ def test_a_hub_that_refuses_an_optional_model_is_not_asked_at_every_start(hub, s
         with pytest.raises(S2SError):
             fetch("owner/model", ["*"], optional=True)
     assert bool(hub.requests) == asked_again
-    hub.status = 200
-    forget_refusals()
-    assert fetch("owner/model", ["*"], optional=True).name == NEW
+
+
+def asks(hub):
+    hub.requests.clear()
+    with suppress(S2SError):
+        fetch("owner/model", ["*"], optional=True)
+    return bool(hub.requests)
+
+
+@pytest.mark.parametrize(("status", "still_refused"), [(403, True), (400, True), (200, False)])
+def test_a_refusal_stands_until_the_hub_gives_the_model(hub, tmp_path, status, still_refused):
+    hub.status = 403
+    assert asks(hub)
+    hub.status = status
+    with asking_again():
+        assert asks(hub)
+    shutil.rmtree(tmp_path / "cache/models--owner--model", ignore_errors=True)
+    assert asks(hub) != still_refused
 
 
 @pytest.mark.slow

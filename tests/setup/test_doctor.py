@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from s2s import Handler, S2SError, Text, Transcript
 from s2s.call import apology
 from s2s.transports.local import devices, sound_card
+from s2s_handlers.turn.smart_turn import SmartTurn
 from s2s_pipelines.cli.app import app
 from s2s_pipelines.cli.doctor_report import Scrubber
 from s2s_pipelines.config import load_config
@@ -54,6 +55,10 @@ class NeedsPlot(Broken):
         return ["plot"]
 
 
+class Forbidden(Exception):
+    response = SimpleNamespace(status_code=403)
+
+
 @pytest.fixture
 def examine(monkeypatch):
     """Runs the command on a machine with no sound card. Returns its exit status and all that it printed."""
@@ -82,6 +87,26 @@ def test_it_holds_a_whole_call_and_no_sound_card_is_only_a_warning(examine):
     assert "warn sound No sound card." in report
     assert all(f"ok {part} " in report for part in ("extras", *STAGES, "read-back"))
     assert "call answered the spoken question" in report
+
+
+def test_only_the_doctor_asks_the_hub_again_for_a_model_that_it_refused(examine, monkeypatch, tmp_path):
+    asked = []
+
+    def refuse(repository, *, local_files_only, **_):
+        if not local_files_only:
+            asked.append(repository)
+        raise FileNotFoundError from Forbidden()
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    SmartTurn()
+    examine("turn.type=text")  # it has no use for the model
+    SmartTurn()
+    assert len(asked) == 1
+    examine("turn.type=smart-turn")
+    SmartTurn()
+    assert len(asked) == 2
 
 
 @pytest.mark.parametrize(

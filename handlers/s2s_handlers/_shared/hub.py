@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\w
 _DOWNLOADS_OFF = "downloads are off (--local-files-only or HF_HUB_OFFLINE)"
 _SIZES = "s2s-sizes.json"  # in each conversion: the size of each of its files
 _ABANDONED_AFTER = 24 * 3600  # seconds
+_asking_again = ContextVar("asking_again", default=False)
 
 
 def configure(cache_dir: Path | None, local_files_only: bool) -> None:
@@ -56,7 +58,7 @@ def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool
     """The folder with a model's files. Only those that match `patterns` are downloaded.
 
     A name may end in `@revision`. If the hub refuses an `optional` model, it is not asked at every start,
-    but only after `forget_refusals`.
+    but only within `asking_again`.
     """
     name = str(name_or_folder)
     if (folder := Path(name).expanduser()).is_dir():
@@ -89,8 +91,8 @@ def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool
             f"The model {wanted} is not in {cache_folder()}, and {_DOWNLOADS_OFF}. "
             "Run once with them on, or name a folder."
         )
-    refused = _refusals() / quote(name, safe="")
-    if optional and refused.exists():
+    refused = cache_folder() / "s2s" / "refused" / quote(name, safe="")
+    if optional and refused.exists() and not _asking_again.get():
         raise S2SError(f"The hub refused {name} before. `s2s doctor` asks it again.")
     log.info("Downloading %s", name)
     with _download_errors_explained(name, refused if optional else None):
@@ -100,15 +102,19 @@ def fetch(name_or_folder: str | Path, patterns: Sequence[str], *, optional: bool
             for file in truncated:
                 _discard(file, offline)
             folder = snapshot(cached=False)
+    with suppress(OSError):
+        refused.unlink()
     return folder if truncated is not None else _with_whole_weights(folder, patterns)
 
 
-def forget_refusals() -> None:
-    shutil.rmtree(_refusals(), ignore_errors=True)
-
-
-def _refusals() -> Path:
-    return cache_folder() / "s2s" / "refused"
+@contextmanager
+def asking_again() -> Iterator[None]:
+    """A refusal stays on record until the model arrives, so that other starts keep off the network."""
+    token = _asking_again.set(True)
+    try:
+        yield
+    finally:
+        _asking_again.reset(token)
 
 
 @contextmanager

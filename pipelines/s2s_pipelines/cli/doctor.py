@@ -47,10 +47,8 @@ def doctor(
         _list_devices()
         return
     hub.configure(config.models.cache_dir, config.models.local_files_only)
-    if not config.models.local_files_only:
-        hub.forget_refusals()
     report = Report(config)
-    with _captured_logs() as logged:
+    with _captured_logs() as logged, hub.asking_again():
         _check_extras(config, report)  # first, since installing one starts the process over
         _describe_machine(config, report)
         _check_devices(config, report)
